@@ -113,9 +113,12 @@ class AppearanceModel(NamedTuple):
         return bool(distance < _BETTER_TRACE_SHARE * other_distance)
 
     def _score(self, part: Unwrapped, max_score: float) -> _Scores:
-        distance, worst_cells = self.memory.anomaly(self.features(part.look), part.ignored, max_score * self.limit)
-        tints = self.colours - self.colour(part.look)
-        of_tint = math.sqrt((tints * tints).sum(axis=1).min())
+        look = part.look
+        gain = gain_of(look, self.tones)
+        features = look.features(self.spectrum, gain)
+        distance, worst_cells = self.memory.anomaly(features, part.ignored, max_score * self.limit)
+        squares = np.square(self.colours - gain * look.colour / self.colour_units)
+        of_tint = math.sqrt(np.add.reduce(squares, axis=1).min())
         outline_misfit, of_outline = None, 0.0
         if part.shape is not None and is_mostly_seen(part.shape):
             outline_misfit = misfit(part.shape, self.shapes)

@@ -12,6 +12,7 @@ from typing import NamedTuple, Self
 import cv2
 import numpy as np
 
+from lastream.detection.ellipse import length
 from lastream.imaging.crop import Crop, crop_box
 from lastream.imaging.sampling import directions, sample
 from lastream.inspection.appearance.centring import PROFILE_ANGLES, PROFILE_RHO, best_scale, misalignment
@@ -53,7 +54,7 @@ _EDGE_PX = 2.5  # the least width of a blurred edge
 _COVER_PX, _COVER_RADII = 2.0, 0.04  # their sum is how far beyond its outline a neighbour shows
 _COLOUR_RAY_STRIDE = 8  # colours are sampled on one ray in this many
 _COLOUR_SHARES = np.array([[0.4], [0.6], [0.8]])  # of the way across the material, where its colour is sampled
-_BELT_RADII = np.array([[1.2], [1.25], [1.3]])  # where the belt's is
+_BELT_RADII = np.tile([[1.2], [1.25], [1.3]], ANGLES // _COLOUR_RAY_STRIDE)  # where the belt's is
 
 # The square round a part, in radii of its ellipse, on which the belt's marks are given.
 _SIDE, _SPAN = 61, outline.OUTERMOST
@@ -196,14 +197,16 @@ class PartPicture:
     def colours(self, pose: Circle, material: Material) -> np.ndarray:
         """Return two rows of blue, green and red: of its material, and of the belt round it. In grey, all are equal."""
         inner, outer = material.inner[::_COLOUR_RAY_STRIDE], material.outer[::_COLOUR_RAY_STRIDE]
-        rho = np.empty((2, len(_COLOUR_SHARES), len(outer)), np.float32)
-        rho[0], rho[1] = inner + _COLOUR_SHARES * (outer - inner), outer.max() * _BELT_RADII
+        rho = np.concatenate([inner + _COLOUR_SHARES * (outer - inner), _BELT_RADII * max(outer.tolist())])
         units = directions(len(outer))
-        spokes = (pose.radius * units + pose.oval * units.conj()) / self._crop.shrink
+        shrink = self._crop.shrink
+        spokes = pose.radius / shrink * units + pose.oval / shrink * units.conj()
         positions = self._crop.from_image(complex(pose.x, pose.y)) + rho * spokes
-        colours = np.atleast_3d(sample(self._crop.pixels, positions.reshape(2, -1)))[..., :3]
-        quarter = colours.shape[1] // 4  # the darkest and lightest are print, glints and neighbours
-        sums = np.sort(colours, axis=1)[:, quarter:-quarter].sum(axis=1)
+        samples = sample(self._crop.pixels, positions.reshape(2, -1))
+        colours = samples.reshape(*samples.shape[:2], -1)[..., :3].transpose(0, 2, 1).astype(np.int32, order="C")
+        colours.sort()
+        quarter = colours.shape[2] // 4  # the darkest and lightest are print, glints and neighbours
+        sums = colours[..., quarter:-quarter].sum(axis=2)
         return np.asarray(sums * np.full(3, 0.5 / quarter))
 
     def balanced(self, gains: np.ndarray) -> Self:
@@ -323,8 +326,7 @@ def outline_of(pose: Circle, count: int) -> np.ndarray:
 def radii_about(pose: Circle, positions: np.ndarray, angles: int = ANGLES) -> np.ndarray:
     """Return where a closed outline crosses each of a pose's rays, in its radii."""
     radii = np.ones(angles, np.float32)
-    corners = in_radii(pose, positions)
-    _cross_rays(np.arctan2(corners.imag, corners.real), np.abs(corners), radii)
+    _cross_rays(positions - complex(pose.x, pose.y), float(pose.radius), complex(pose.oval), radii)
     return radii
 
 
@@ -341,16 +343,20 @@ def place_of(pose: Circle, rho: np.ndarray, angle: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _cross_rays(angles: np.ndarray, distances: np.ndarray, radii: np.ndarray) -> None:
-    """Fill `radii` from the polar corners of a polygon round 0. Between corners, the radius is linear in the angle."""
+def _cross_rays(corners: np.ndarray, radius: float, oval: complex, radii: np.ndarray) -> None:
+    """Fill `radii` from a polygon's corners, given from a pose's centre. Between two, the radius follows the angle."""
     count = len(radii)
-    start = angles[-1] * count / (2 * np.pi)
-    for n in range(len(angles)):
-        sweep = (angles[n] * count / (2 * np.pi) - start + count / 2) % count - count / 2
-        for ray in range(math.ceil(min(start, start + sweep)), math.floor(max(start, start + sweep)) + 1):
-            share = (ray - start) / sweep if sweep else 0.0
-            radii[ray % count] = distances[n - 1] + (distances[n] - distances[n - 1]) * share
+    start = start_radius = 0.0
+    for n in range(-1, len(corners)):
+        corner = radius * corners[n] - oval * corners[n].conjugate()
+        end_radius = length(corner) / (radius * radius - oval.real * oval.real - oval.imag * oval.imag)
+        sweep = (math.atan2(corner.imag, corner.real) * count / (2 * np.pi) - start + count / 2) % count - count / 2
+        if n >= 0:
+            for ray in range(math.ceil(min(start, start + sweep)), math.floor(max(start, start + sweep)) + 1):
+                share = (ray - start) / sweep if sweep else 0.0
+                radii[ray % count] = start_radius + (end_radius - start_radius) * share
         start += sweep
+        start_radius = end_radius
 
 
 @inline

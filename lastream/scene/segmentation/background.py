@@ -135,13 +135,13 @@ class Background:
     def _refresh(self, taken: np.ndarray) -> None:
         """Set the limits, and choose the probes among the free cells whose ranges are narrowest."""
         self._set_limits()
-        free = self._candidates[taken.reshape(-1)[self._candidates] == 0]
+        free = self._candidates.compress(taken.take(self._candidates) == 0)
         candidates = free if len(free) >= PROBES // 20 else self._candidates
         low, high = self._ranges.low.take(candidates), self._ranges.high.take(candidates)
         widths = high - low
         is_narrow = widths <= 2 * quick_median(widths) + 2
-        self._probes = candidates[is_narrow]
-        self._expected = (low + high)[is_narrow] / 2 + np.float32(PEDESTAL)
+        self._probes = candidates.compress(is_narrow)
+        self._expected = (low + high).compress(is_narrow) / 2 + np.float32(PEDESTAL)
         self._level = quick_median(self._expected)
 
     def _set_limits(self) -> None:
@@ -150,7 +150,7 @@ class Background:
         size = self._ranges.low.size
         low, high, wide_low, wide_high = (np.empty(size + _RUN, np.uint8) for _ in range(4))
         taught = Ranges(*map(_flat, self._taught)) if self._taught else _NOTHING_TAUGHT
-        _to_bytes(*map(_flat, self._ranges), taught, self._taught_gain, self.gain, low, high)
+        _to_bytes(_flat(self._ranges.low), _flat(self._ranges.high), taught, self._taught_gain, self.gain, low, high)
         lines = np.empty((2, shape[2] + 2 * _RUN), np.uint8)
         _widen_limits(low, high, shape, lines, wide_low, wide_high)
         self._limits = Ranges(wide_low[:size].reshape(shape), wide_high[:size].reshape(shape))

@@ -184,7 +184,7 @@ class Grid:
         return (px + 0.5) / self.cell_px - 0.5
 
     def to_px(self, cells: np.ndarray) -> np.ndarray:
-        return cells.astype(np.float32) * np.float32(self.cell_px) + np.float32((self.cell_px - 1) / 2)
+        return cells.astype(np.float32) * self.cell_px + (self.cell_px - 1) / 2
 
     def circles_in_cells(self, circles: Sequence[Circle]) -> np.ndarray:
         """Return the circles as `paint` and `rings` take them."""

@@ -176,20 +176,29 @@ def _paint_out(
 ) -> None:
     """Give the marks the belt's tone in `planes`, and set them in `states` and in the mask `erased`."""
     columns = states.shape[1]
+    chromas = min(len(planes) - 1, len(chroma))
+    row = 0
     for start in range(0, states.size, RUN):
         is_deep = load_run(fills, start) - load_run(relief.tones, start) >= grain
         cells = bits(is_deep & (ramp(int16, RUN) < min(states.size - start, RUN)))
         while cells:
             at = start + first_bit(cells)
             cells &= cells - uint64(1)
-            row, column = at // columns, at % columns
+            while at >= (row + 1) * columns:
+                row += 1
+            column = at - row * columns
             # A sliver that is only near a mark is the mark's edge. Anything thicker is an object of the same tone.
-            if not (states[row, column] & EXACT == 0 and _is_thick(states, relief.depths, grain, row, column)):
+            if not (_is_only_near_mark(states[row, column]) and _is_thick(states, relief.depths, grain, row, column)):
                 planes[0, row, column] = fills[row, column]
-                for c in range(1, min(len(planes), 1 + len(chroma))):
-                    planes[c, row, column] = chroma[c - 1]
+                for c in range(chromas):
+                    planes[1 + c, row, column] = chroma[c]
                 states[row, column] |= ERASED
                 erased[row, column] = 255
+
+
+@inline
+def _is_only_near_mark(state: int) -> bool:
+    return state & (EXPECTED | EXACT | SHOWN) == EXPECTED | SHOWN
 
 
 @inline
@@ -201,7 +210,7 @@ def _is_thick(states: np.ndarray, depths: np.ndarray, grain: int, row: int, colu
             near = 0
             for corner in range(4):
                 i, j = max(bottom - corner // 2, 0), max(right - corner % 2, 0)
-                near += (states[i, j] & (EXPECTED | EXACT | SHOWN) == EXPECTED | SHOWN) & (depths[i, j] >= grain)
+                near += _is_only_near_mark(states[i, j]) & (depths[i, j] >= grain)
             if near == 4:
                 return True
     return False

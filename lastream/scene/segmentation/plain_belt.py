@@ -69,8 +69,9 @@ def _fit_lighting(picture: np.ndarray, covered: np.ndarray) -> tuple[np.ndarray,
 def _commonest(tones: np.ndarray) -> np.ndarray:
     """Return that one of the first few tones which most others are near."""
     candidates = tones[:64]
-    near = (np.abs(plane[: len(candidates), None] - plane) <= BELT_LEVELS for plane in tones.T.copy())
-    votes = np.count_nonzero(reduce(np.logical_and, near), axis=1)
+    planes = tones.T.astype(np.int16, order="C")  # tones are whole numbers
+    near = (np.abs(plane[: len(candidates), None] - plane) <= int(BELT_LEVELS) for plane in planes)
+    votes = reduce(np.logical_and, near).view(np.uint8).sum(axis=1, dtype=np.uint16)
     return candidates[votes.argmax()]
 
 

@@ -19,6 +19,8 @@ MAX_SAMPLES, MIN_SAMPLES = 2000, 50  # places on the pattern's edges, to which a
 GROWING_FIT = np.repeat(np.geomspace(0.06, 1, 7), 2)
 REFINING_FIT = np.ones(6)  # for a step that is nearly right already
 STIFFNESS = 0.05  # keeps a step constant where the picture does not constrain it, as along rods
+_TERM_STIFFNESS = STIFFNESS * np.tile([0, 0.2, 0.2, 1, 1, 1], 2)  # for the real parts of the terms, then the imaginary
+_DAMPING = np.diag(_TERM_STIFFNESS + STIFFNESS)
 
 
 class Step(NamedTuple):
@@ -77,21 +79,20 @@ class Repeats:
         """Return the step aligned with this picture, by one Gauss-Newton round for each of the `shares`."""
         offsets = (self._places - step.middle) / step.scale
         x, y = offsets.real, offsets.imag
-        basis = np.column_stack([np.ones_like(x), x, y, x * x, x * y, y * y])
-        stiffness = STIFFNESS * np.tile([0, 0.2, 0.2, 1, 1, 1], 2)
+        basis = np.array([np.ones_like(x), x, y, x * x, x * y, y * y])
+        terms = step.terms
         for share in shares:
             count = max(round(share * len(x)), min(len(x), MIN_SAMPLES))
-            places = self._places[:count]
-            tone, across, down, visible = self._read(places + step.at(places))
+            own_basis = basis[:, :count]
+            samples = self._read(self._places[:count] + terms.astype(np.complex64) @ own_basis)
+            tone, visible = samples[0], samples[3]
             errors = self._tones[:count] - tone
-            weights = visible / (1 + (errors / 0.25) ** 2)
-            slopes = np.hstack([basis[:count] * across[:, None], basis[:count] * down[:, None]])
-            weighted = slopes.T * weights
-            normal = weighted @ slopes + np.diag(stiffness + STIFFNESS)
-            pull = stiffness * np.concatenate([step.terms.real, step.terms.imag]) / max(abs(step.at_middle), 1)
-            change = np.linalg.solve(normal, weighted @ errors - pull)
-            step = step._replace(terms=step.terms + change[:6] + 1j * change[6:])
-        return step
+            slopes = (samples[1:3, None].copy() * own_basis).reshape(-1, count)  # of the tone, with each real term
+            weighted = slopes * (visible / (1 + (errors / 0.25) ** 2))
+            pull = _TERM_STIFFNESS * np.concatenate([terms.real, terms.imag]) / max(abs(terms[0]), 1)
+            change = np.linalg.solve(weighted @ slopes.T + _DAMPING, weighted @ errors - pull)
+            terms = terms + change[:6] + 1j * change[6:]
+        return step._replace(terms=terms)
 
     def shortest(self, steps: list[Step]) -> list[Step]:
         """Return the two shortest steps of a lattice. Among many parts, those found first may skip every other row."""

@@ -40,26 +40,36 @@ class Surround:
 
     def paint(self, mask: np.ndarray, parts: np.ndarray, level: int) -> None:
         """Set the surround of each part to `level`."""
-        for outline in self._outlines:
-            polygons = np.rint(parts[:, None, :2] + parts[:, None, 2:3] * outline).astype(np.int32)
-            if len(polygons):
-                width, height = (polygons.max(axis=1) - polygons.min(axis=1)).max(axis=0).tolist()
-                _paint_polygons(mask, polygons, level, np.zeros((height + 1, width + 1), np.uint8))
+        if not (self._outlines and len(parts)):
+            return
+        max_radius = max(parts[:, 2].tolist())
+        for outline, (width, height) in zip(self._outlines, self._outline_sizes, strict=True):
+            within = np.zeros((int(max_radius * height) + 3, int(max_radius * width) + 3), np.uint8)
+            _paint_round_parts(mask, outline, parts, level, np.empty(outline.shape, np.int32), within)
 
     def _set_mask(self, mask: np.ndarray) -> None:
         self.mask = mask
         contours = cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
         self._outlines = [_PLACES[np.asarray(contour, int).reshape(-1, 2)] for contour in contours]
+        self._outline_sizes = [np.ptp(outline, axis=0).tolist() for outline in self._outlines]  # in radii
 
 
 @kernel
-def _paint_polygons(mask: np.ndarray, polygons: np.ndarray, level: int, within: np.ndarray) -> None:
-    """`within` is zeros, large enough for any one polygon. The polygons may reach beyond the mask."""
-    for n in range(len(polygons)):
-        left, top = polygons[n, 0, 0], polygons[n, 0, 1]
-        for k in range(polygons.shape[1]):
-            left, top = min(left, polygons[n, k, 0]), min(top, polygons[n, k, 1])
-        fill_polygon(polygons[n], int64(left), int64(top), within)
+def _paint_round_parts(
+    mask: np.ndarray, outline: np.ndarray, parts: np.ndarray, level: int, corners: np.ndarray, within: np.ndarray
+) -> None:
+    """Fill an outline, which is in radii, round each part. It may reach beyond the mask.
+
+    `corners` is scratch space, and `within` is zeros with room for the largest.
+    """
+    for n in range(len(parts)):
+        for k in range(len(outline)):
+            for axis in range(2):
+                corners[k, axis] = round(parts[n, axis] + parts[n, 2] * outline[k, axis])
+        left, top = corners[0, 0], corners[0, 1]
+        for k in range(len(corners)):
+            left, top = min(left, corners[k, 0]), min(top, corners[k, 1])
+        fill_polygon(corners, int64(left), int64(top), within)
         for row in range(within.shape[0]):
             for column in range(within.shape[1]):
                 if within[row, column] and 0 <= top + row < mask.shape[0] and 0 <= left + column < mask.shape[1]:

@@ -12,6 +12,7 @@ from lastream.pipeline import Pipeline
 from lastream.scene.model import NO_MODEL, NO_PREDICTIONS, SceneModel
 from lastream.scene.segmentation.foreign import Sighting, Wanted
 from lastream.scene.segmentation.grid import Grid
+from lastream.scene.segmentation.surface import BeltSurface
 from lastream.simulation.belt import Belt, BeltSettings
 from lastream.values.geometry import Circle
 from tests.scene.segmentation.lines import BOLT, WASHER, Thing, bar, nut, one_each, pictures, pipeline, run
@@ -75,6 +76,21 @@ def test_oil_spots_get_no_record(seed):
 
 def perforated():
     return np.tile(paint(canvas(190, (32, 32)), 16, 16, disc(6), 30), (10, 15))
+
+
+def test_a_refit_that_is_spread_over_frames_follows_a_camera_that_came_nearer():
+    grid = Grid(480, 320, None)
+    surface = BeltSurface(grid, 60.0)
+    surface.start(grid.reduce(expose(perforated())), [])
+    (pattern,) = surface.patterns
+    nearer = cv2.warpAffine(perforated(), cv2.getRotationMatrix2D((240, 160), 0, 1.02), (480, 320))
+    surface.survey(grid.reduce(expose(nearer)), [])
+    frames = 0
+    while pattern.is_refitting:
+        surface.continue_refits()
+        frames += 1
+    assert frames > 1
+    assert [abs(step.at_middle) * grid.cell_px for step in pattern.steps] == pytest.approx([1.02 * 32] * 2, abs=0.1)
 
 
 def test_a_hole_that_shows_through_a_bore_or_touches_a_rim_is_no_rim():
