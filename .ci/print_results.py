@@ -1,6 +1,6 @@
-"""Prints what this Numba is, and then every digit of what pipelines find on simulated belts.
+"""Prints a line that describes the compiler, and then all results of pipelines on simulated belts, to the last digit.
 
-Its argument is a folder for the belts' pictures. Those that are there already are used, and the rest are simulated.
+The argument is a folder for the belts' pictures. Pictures that are there already are used, and the rest are simulated.
 """
 
 import itertools
@@ -20,7 +20,7 @@ from lastream.kernels.simd import LANES
 EXAMPLES = Path(__file__).parents[1] / "config" / "examples"
 BELT = "sim:paced=false,width_px=640,height_px=360,parts_in_view=6,min_diameter_px=80,max_diameter_px=80,start_fill=0.7"
 GAUGE = {"outer_diameter_px": {"min": 79, "max": 81}, "roundness_px": {"max": 2}, "rim_defect_px": {"max": 1.5}}
-RUNS = {
+RUNS = {  # the simulator's options for each belt, and the job that is run on it
     "colour=true,bad_share=0.4": {"part": GAUGE},
     "pattern=round_holes": {"part": GAUGE},
     "bore_ratio=0,logo=true": {"part": {"appearance": {"model": str(EXAMPLES / "disc.appearance.json")}}},
@@ -31,6 +31,8 @@ FRAMES = 60
 
 
 def widest_registers() -> str:
+    """Return the widest x86 vector registers that Numba compiles for, such as "ymm", or "" on other processors."""
+
     @numba.njit
     def double(values: np.ndarray) -> None:
         simd.store(values, 0, 2 * simd.load(values, 0, LANES))

@@ -7,7 +7,7 @@ fail() {
   exit 1
 }
 
-# apt_install PACKAGE...: does nothing if all are there.
+# apt_install PACKAGE...: installs Debian packages, unless all of them are installed already.
 apt_install() {
   dpkg -s "$@" >/dev/null 2>&1 && return
   local as_root=(env DEBIAN_FRONTEND=noninteractive)
@@ -44,7 +44,7 @@ build_wheel() {
   ls "$1"/*.whl
 }
 
-# copy_without_package FOLDER: replaces the folder with the project less lastream/, so that tests import the wheel.
+# copy_without_package FOLDER: copies the project there without lastream/, so that tests import the wheel.
 copy_without_package() {
   rm -rf "$1"
   mkdir -p "$1"

@@ -12,7 +12,7 @@ DECIMAL = re.compile(r"-?\d+\.\d+(?:e-?\d+)?")
 
 
 def results(python: str, pictures: Path) -> str:
-    """Without the first line, which describes the compiler."""
+    """Return what print_results.py prints, without the first line, which describes the compiler."""
     output = subprocess.check_output([python, Path(__file__).with_name("print_results.py"), pictures], text=True)
     return output.partition("\n")[2]
 
@@ -23,8 +23,8 @@ def decimals(text: str) -> list[float]:
 
 def test_ids_and_verdicts_are_equal_and_measurements_agree(tmp_path: Path) -> None:
     """NumPy, OpenCV and the C library round differently on each architecture, so the last digits may differ."""
-    usual = results(sys.executable, tmp_path)
+    native = results(sys.executable, tmp_path)
     on_arm = results(os.environ["ARM_PYTHON"], tmp_path)
-    assert all(verdict in usual for verdict in ("PASS", "FAIL"))
-    assert DECIMAL.sub("#", on_arm).splitlines() == DECIMAL.sub("#", usual).splitlines()
-    assert decimals(on_arm) == pytest.approx(decimals(usual), abs=1e-3)
+    assert all(verdict in native for verdict in ("PASS", "FAIL"))
+    assert DECIMAL.sub("#", on_arm).splitlines() == DECIMAL.sub("#", native).splitlines()
+    assert decimals(on_arm) == pytest.approx(decimals(native), abs=1e-3)

@@ -60,11 +60,13 @@ def output_of(*command: Path, **environment: object) -> list[str]:
 
 
 def results(pictures: Path, **environment: object) -> tuple[dict[str, object], list[str]]:
+    """Run print_results.py, and return its description of the compiler and its lines of results."""
     compiler, *lines = output_of(Path(__file__).with_name("print_results.py"), pictures, **environment)
     return json.loads(compiler), lines
 
 
 def numba_without(patterns: list[str], folder: Path) -> Path:
+    """Copy Numba into a folder, rename whatever matches the patterns in the copy, and return the folder."""
     copy = shutil.copytree(Path(numba.__file__).parent, folder / "numba", ignore=shutil.ignore_patterns("tests"))
     names = re.compile("|".join(patterns))
     renamed = 0
@@ -84,25 +86,26 @@ def usual_pictures(tmp_path_factory: pytest.TempPathFactory) -> Path:
 
 @pytest.fixture(scope="module")
 def usual(usual_pictures: Path) -> list[str]:
+    """The results with the installed Numba on this processor, which the other results must equal."""
     lines = results(usual_pictures)[1]
     assert sum(line.startswith("part") for line in lines) > 20
     return lines
 
 
 def test_the_lowest_numba(usual: list[str], usual_pictures: Path, tmp_path: Path) -> None:
-    """It comes with an older NumPy, which simulates slightly different pictures, so it is given the usual ones."""
+    """Its older NumPy simulates slightly different pictures, so it is given those of the installed Numba."""
     lowest = re.search(r"numba[^;]*>=([\d.]+)", ";".join(requires("lastream")))[1]
     environment = {"PYTHONPATH": os.environ["LOWEST_NUMBA"], "XDG_CACHE_HOME": tmp_path}
     compiler, lines = results(usual_pictures, **environment)
     assert compiler["numba"] in (lowest, f"{lowest}.0")
     assert lines == usual
-    assert results(usual_pictures, **environment)[1] == usual  # now from the cache
+    assert results(usual_pictures, **environment)[1] == usual  # the second run loads from the cache
 
 
 @needs_avx2
 @pytest.mark.parametrize(("processor", "registers"), [("x86-64", "xmm"), ("x86-64-v3", "ymm")], ids=["SSE2", "AVX2"])
 def test_another_processor(usual: list[str], processor: str, registers: str, tmp_path: Path) -> None:
-    """It shares the cache with the usual kernels."""
+    """The run shares its cache with this processor's kernels, so this also tests that the keys differ."""
     compiler, lines = results(tmp_path, NUMBA_CPU_NAME=processor, NUMBA_CPU_FEATURES="")
     assert compiler["registers"] == registers
     assert lines == usual
@@ -120,5 +123,6 @@ def test_numba_without_one_private_name(pattern: str, tmp_path: Path) -> None:
     program = tmp_path / "program.py"
     program.write_text(SMALL_PROGRAM)
     environment = {"PYTHONPATH": numba_without([pattern], tmp_path / "changed"), "XDG_CACHE_HOME": tmp_path}
-    first, from_the_cache = output_of(program, **environment), output_of(program, **environment)
+    first = output_of(program, **environment)
+    from_the_cache = output_of(program, **environment)
     assert first == from_the_cache == ["2 2 4 2 2 4"]

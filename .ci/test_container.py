@@ -1,6 +1,6 @@
-"""The image, started as an engine would start it, with a read-only root and no network.
+"""Tests the image, started as a container engine would start it, with a read-only root and no network.
 
-`.ci/container` builds it, and sets IMAGE_ROOT to its files and IMAGE_CONFIG to what Buildah says of it.
+`.ci/container` builds it, and sets IMAGE_ROOT to the folder of its files and IMAGE_CONFIG to Buildah's description.
 """
 
 import json
@@ -49,14 +49,14 @@ class Container:
         self.processes.append(subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True))
         return self.processes[-1]
 
-    def run(self, *arguments: str, **how: Sequence[str]) -> str:
-        process = self.start(*arguments, **how)
+    def run(self, *arguments: str, **start_options: Sequence[str]) -> str:
+        process = self.start(*arguments, **start_options)
         output = process.communicate(timeout=900)[0]
         assert process.returncode == 0, output
         return output
 
     def targets_used(self) -> list[str]:
-        """Those whose kernels the cache holds, and nothing else. There is none once anything has been compiled."""
+        """Return the targets whose kernels are exactly those in the volume's cache: none, if anything was compiled."""
         cached = machine_code(self.volume / ".cache")
         return [each.name for each in (IMAGE / "opt/lastream/compiled").iterdir() if machine_code(each) == cached]
 

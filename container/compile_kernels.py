@@ -1,4 +1,7 @@
-"""Compiles the image's kernels. To compile a kernel is to run it, so only for the targets that the builder supports."""
+"""Compiles the kernels into the image, for each target processor.
+
+A kernel is compiled by running it, so only targets that the building machine can run are compiled.
+"""
 
 import os
 import subprocess

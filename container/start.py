@@ -1,5 +1,5 @@
 #!/opt/lastream/bin/python
-"""`lastream` in the image: it puts the best kernels for this processor in the user's cache, and runs the command."""
+"""The image's `lastream` command. It copies the fastest kernels for this processor into the user's cache, and runs."""
 
 import os
 import platform
@@ -9,7 +9,7 @@ from pathlib import Path
 
 import llvmlite.binding
 
-COMPILED = Path("/opt/lastream/compiled")  # a user's cache for each target
+COMPILED = Path("/opt/lastream/compiled")  # holds a cache folder for each target processor
 
 # The levels of the x86-64 ABI, from SSE4.2 to AVX-512, each with the features that it adds.
 X86_LEVELS = {
@@ -20,7 +20,7 @@ X86_LEVELS = {
 
 
 def supported_targets() -> list[str]:
-    """LLVM's names for the targets whose code this processor can run, the fastest last."""
+    """Return LLVM's names for the targets whose code this processor can run, the fastest last."""
     if platform.machine() != "x86_64":
         return ["generic"]  # on aarch64 that has NEON
     features = llvmlite.binding.get_host_cpu_features()
@@ -33,7 +33,7 @@ def supported_targets() -> list[str]:
 
 
 def numba_settings(target: str) -> dict[str, str]:
-    """Numba would take each of these from the processor, and they are in the kernels' cache key."""
+    """Return the environment that fixes Numba's target. Otherwise the kernels' cache key depends on the processor."""
     return {"NUMBA_CPU_NAME": target, "NUMBA_CPU_FEATURES": "", "NUMBA_ENABLE_AVX": "1"}
 
 
@@ -44,11 +44,12 @@ def main() -> None:
     fastest = targets[-1]
     os.environ.update(numba_settings(fastest))
 
-    # A copy, because Numba reads only a cache that it can write, and the image may be read-only or another user's.
+    # The kernels are copied, as Numba reads only a cache that it can write, and the image may be read-only.
     cache = os.environ["XDG_CACHE_HOME"]
     copy = ["cp", "--recursive", "--update", "--no-target-directory", str(COMPILED / fastest), cache]
-    if failure := subprocess.run(copy, capture_output=True, text=True).stderr:
-        remedy = "Mount a volume on /data that this user can write, or give its owner with --user."
+    failure = subprocess.run(copy, capture_output=True, text=True).stderr
+    if failure:
+        remedy = "Mount a volume on /data that this user can write, or run as the volume's owner with --user."
         sys.exit(f"Error: user {os.getuid()} cannot write {cache} ({failure.splitlines()[0]}). {remedy}")
 
     from lastream.__main__ import main as run_command

@@ -1,1 +1,1 @@
-"""Compiling with Numba: the decorators, their checks and cache, explicit vectors, and copying the kernels' state."""
+"""Compiling with Numba: the decorators, argument checks, the cache, SIMD vectors, and copying the kernels' state."""

@@ -13,15 +13,15 @@ _SCALARS = (int, float, complex, np.number, np.bool_, type(None))
 
 
 class ArgumentType(NamedTuple):
-    """All that decides which machine code an argument needs."""
+    """Everything about an argument that decides which machine code a kernel needs for it."""
 
     kind: type
-    details: Hashable = None
-    items: tuple["ArgumentType", ...] = ()  # of a tuple
+    details: Hashable = None  # an array's dtype, dimensions and writeability; a record's dtype; a named tuple's fields
+    items: tuple["ArgumentType", ...] = ()  # the types of a tuple's items
 
 
 def type_of(argument: object) -> ArgumentType:
-    """Arrays are taken to be plain."""
+    """Return an argument's type, or raise if no kernel can take it. Arrays are assumed to pass `is_plain`."""
     if isinstance(argument, np.ndarray):
         return ArgumentType(type(argument), (argument.dtype, argument.ndim, argument.flags.writeable))
     if isinstance(argument, tuple):
@@ -36,17 +36,17 @@ def type_of(argument: object) -> ArgumentType:
 
 
 def is_plain(array: np.ndarray) -> bool:
-    """Whether its elements lie row after row with no gaps, in the processor's own byte order and alignment."""
+    """Whether an array is C-contiguous, aligned, and in the processor's own byte order."""
     return array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative
 
 
 def call_with_plain_arrays(run: Callable[[tuple[Any, ...]], object], arguments: tuple[object, ...]) -> object:
-    """Call `run` with a copy in place of each array that is not plain. What it writes there goes to the original."""
-    copies: list[tuple[np.ndarray, np.ndarray, bytes]] = []
+    """Call `run` with a copy in place of each array that is not plain, and write any changes back to the originals."""
+    copies: list[tuple[np.ndarray, np.ndarray, bytes]] = []  # each original, its copy, and the copy's first content
 
-    def plain(argument: object) -> Any:  # noqa: ANN401
+    def made_plain(argument: object) -> Any:  # noqa: ANN401
         if isinstance(argument, tuple):
-            return tuple.__new__(type(argument), map(plain, argument))
+            return tuple.__new__(type(argument), map(made_plain, argument))
         if not isinstance(argument, np.ndarray) or is_plain(argument):
             return argument
         copy = argument.astype(argument.dtype.newbyteorder("="), order="C")
@@ -54,7 +54,7 @@ def call_with_plain_arrays(run: Callable[[tuple[Any, ...]], object], arguments: 
         copies.append((argument, copy, copy.tobytes()))
         return copy
 
-    result = run(plain(arguments))
+    result = run(made_plain(arguments))
     for original, copy, before in copies:
         if copy.tobytes() != before:
             original[...] = copy

@@ -1,11 +1,11 @@
-"""The name under which a kernel's machine code is cached: a digest of all that goes into it.
+"""The name under which a kernel's machine code is cached: a digest of everything that goes into that code.
 
 Numba compiles into a kernel the steps that it calls and the values of the globals that they read, but it notices a
-change only in the kernel's own file. So the key follows each global name in the kernel's code to its value, and on
-through the steps. A constant counts by its value, wherever it was defined and however it was worked out.
+change only in the kernel's own file. So the key follows each global name in the kernel's code to its value, and does
+the same for each step that it calls. A constant counts by its value, wherever and however it was defined.
 
 As in Numba itself, a global must not be changed once a kernel has used it. Numba's `intrinsic` and `overload` hide
-code from this search, so they belong in this package, all of whose source is in every key.
+code from this search, so use them only in this package, whose whole source is part of every key.
 """
 
 import enum
@@ -23,25 +23,27 @@ import numpy as np
 
 from lastream.kernels.arguments import ArgumentType
 
-_LIBRARIES = {"numba", "numpy", *sys.stdlib_module_names}  # their versions stand for their code
+_LIBRARIES = {"numba", "numpy", *sys.stdlib_module_names}  # the key holds their versions, not their code
 _HARMLESS_SETTINGS = ("CACHE", "THREAD")  # Numba's settings with these in their names do not change the code
 
 
 def cache_key(function: Callable[..., Any], options: dict[str, Any], types: ArgumentType) -> str:
+    """Return the key of a function that is compiled with these Numba options for these argument types."""
     file = function.__code__.co_filename  # Numba keeps a cache for each path, and drops it when the file changes
-    reached, pending = {}, [function]
+    digests = {}  # of the function, and of every function that it calls directly or indirectly
+    pending = [function]
     while pending:
-        each = pending.pop()
-        if each not in reached:
-            reached[each], called = _function_digest(each)
+        current = pending.pop()
+        if current not in digests:
+            digests[current], called = _function_digest(current)
             pending += called
     parts = [installation_key(), function.__qualname__, file, _file_digest(file), repr(options), _describe_type(types)]
-    return _digest(*parts, *reached.values())
+    return _digest(*parts, *digests.values())
 
 
 @cache
 def installation_key() -> str:
-    """Covers what all kernels depend on: this package, the compiler and its settings, and the processor."""
+    """Return a digest of what all kernels depend on: this package, the compiler, its settings and the processor."""
     versions = [sys.version, numba.__version__, llvmlite.__version__, np.__version__]
     settings = [
         f"{name}={value!r}"
@@ -55,9 +57,9 @@ def installation_key() -> str:
 
 
 def _processor() -> str:
-    """Machines may share a home folder, or a container's image."""
+    """Describe the processor, as different machines may share a cache through a home folder or a container image."""
     if numba.config.CPU_NAME is not None and numba.config.CPU_FEATURES is not None:
-        return ""  # Numba compiles for the one that its settings name, whichever this is
+        return ""  # Numba compiles for the processor that its settings name, not for this one
     name = llvmlite.binding.get_host_cpu_name()
     try:
         return f"{name} {llvmlite.binding.get_host_cpu_features().flatten()}"
@@ -67,10 +69,10 @@ def _processor() -> str:
 
 @cache
 def _function_digest(function: FunctionType) -> tuple[str, list[FunctionType]]:
-    """A digest of its code and of the values that it reads, and the functions among those."""
+    """Return a digest of a function's code and of the values that it reads, and the functions that it refers to."""
     called: list[FunctionType] = []
     codes = list(_with_inner_code(function.__code__))
-    # Names of attributes are among these. One that a global happens to share only makes the key stricter.
+    # These include attribute names. If a global happens to have the same name, the key is only stricter than needed.
     names = dict.fromkeys(name for code in codes for name in code.co_names)
 
     def describe(value: object, modules: tuple[ModuleType, ...] = ()) -> str:
@@ -96,6 +98,7 @@ def _function_digest(function: FunctionType) -> tuple[str, list[FunctionType]]:
 
 
 def _with_inner_code(code: CodeType) -> Iterator[CodeType]:
+    """Yield a code object, and those of the functions and comprehensions nested in it."""
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
@@ -103,7 +106,7 @@ def _with_inner_code(code: CodeType) -> Iterator[CodeType]:
 
 
 def _describe_constant(value: object) -> str:
-    """The same text in every process. Of a value that Numba cannot compile in, only the class matters."""
+    """Describe a value by a text that is the same in every process. One that Numba cannot compile in is only named."""
     if isinstance(value, np.ndarray | np.generic):
         return f"{_describe_dtype(value.dtype)} {value.shape} {hashlib.sha256(value.tobytes()).hexdigest()}"
     if isinstance(value, np.dtype):
@@ -135,6 +138,7 @@ def _describe_dtype(dtype: np.dtype) -> str:
 
 
 def _is_library(module: str) -> bool:
+    """Whether `installation_key` covers a module, so that its code need not be searched."""
     return module.partition(".")[0] in _LIBRARIES or module.startswith(f"{__package__}.")
 
 

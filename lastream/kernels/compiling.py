@@ -19,7 +19,7 @@ _setting_cache_dir = threading.Lock()
 
 @contextmanager
 def notifying(on_compile: Callable[[], None] | None) -> Iterator[None]:
-    """Within this block, call `on_compile` before the first compilation on this thread."""
+    """Within this block, call `on_compile` once, before the first compilation on this thread."""
     pending = [on_compile] if on_compile else []
 
     def notify() -> None:
@@ -36,51 +36,54 @@ def notifying(on_compile: Callable[[], None] | None) -> Iterator[None]:
 def first_call(
     function: Callable[..., Any], options: dict[str, Any], arguments: tuple[object, ...]
 ) -> tuple[Callable[..., Any], object]:
-    """Load or compile the function by calling it. Gives what to call from now on, and this call's result.
+    """Load or compile the function by calling it. Return the callable for later calls, and this call's result.
 
-    The caller must see to it that later arguments have the same types.
+    That callable may not check its arguments, so the caller must make sure that they have the same types.
     """
     options = options | shortcuts.kernel_options()
     entry = cache.entry(cache_key(function, options, type_of(arguments)))
     dispatcher = _caching_dispatcher(function, options, entry.folder) if entry else None
     if entry is None or dispatcher is None:
-        _notify()
+        _notify_listeners()
         dispatcher = numba.njit(**options)(function)
         result = dispatcher(*arguments)
     elif entry.is_intact():
         entry.note_use()
         shortcuts.load_without_the_compiler(dispatcher)
-        result = _call(dispatcher, arguments)
+        result = _call_despite_cache_error(dispatcher, arguments)
     else:
-        _notify()
+        _notify_listeners()
         entry.clear()
         cache.remove_unused()
-        result = _call(dispatcher, arguments)
-        entry.seal()
+        result = _call_despite_cache_error(dispatcher, arguments)
+        entry.write_checksum()
     return shortcuts.entry_point(dispatcher), result
 
 
-def _call(dispatcher: Callable[..., Any], arguments: tuple[object, ...]) -> object:
+def _call_despite_cache_error(dispatcher: Callable[..., Any], arguments: tuple[object, ...]) -> object:
     try:
         return dispatcher(*arguments)
-    except OSError:  # the disk is full, say; Numba has kept the code that it could not save
+    except OSError:  # Numba could not save the code, as on a full disk, but it still has the code in memory
         return dispatcher(*arguments)
 
 
-def _notify() -> None:
+def _notify_listeners() -> None:
     for listener in _listeners.get():
         listener()
 
 
 def _caching_dispatcher(function: Callable[..., Any], options: dict[str, Any], folder: Path) -> Any:  # noqa: ANN401
-    """None unless Numba confirms that it uses this folder. In any other it could find stale or damaged code."""
+    """Return a Numba dispatcher that caches in this folder, or None unless Numba confirms that it uses the folder.
+
+    In any other folder, Numba could find stale or damaged code.
+    """
     with _setting_cache_dir, suppress(AttributeError, RuntimeError, TypeError):
-        users_folder = numba.config.CACHE_DIR
+        original_cache_dir = numba.config.CACHE_DIR
         numba.config.CACHE_DIR = str(folder)  # read once, as the function is decorated
         try:
             dispatcher = numba.njit(cache=True, **options)(function)
         finally:
-            numba.config.CACHE_DIR = users_folder
+            numba.config.CACHE_DIR = original_cache_dir
         if Path(dispatcher.stats.cache_path).is_relative_to(folder):
             return dispatcher
     return None

@@ -1,6 +1,6 @@
 """Numba decorators: `kernel` for what Python calls, and `step` and `inline` for what kernels call.
 
-This file and `compiling.py` need only Numba's public interface. What is quicker with its private parts is in
+This file and `compiling.py` need only Numba's public interface. The speed-ups that use its private parts are in
 `shortcuts.py`.
 """
 
@@ -14,8 +14,8 @@ from numba.extending import overload, typeof_impl
 from lastream.kernels import compiling, guard, shortcuts
 from lastream.kernels.arguments import ArgumentType, call_with_plain_arrays, type_of
 
-# Kernels cast to keep arithmetic narrow, and because Numba compiles a function again for each literal
-# argument. In compiled code these are plain numbers, so that is what the type checker is told.
+# Kernels cast numbers for two reasons: to keep arithmetic in narrow types, and because Numba compiles a function again
+# for each literal argument. In compiled code the results are plain numbers, so that is what the type checker is told.
 if TYPE_CHECKING:
     boolean = bool
     float32 = float
@@ -36,7 +36,7 @@ Record = Any  # one element of a structured array; kernels get it by reference a
 # There is no fast-math: with it, the last digits of a result would depend on the processor, and on whether a kernel
 # came from the cache, so a replay would not be exact.
 _OPTIONS = {"nogil": True, "error_model": "numpy"}
-_RECENT_CALLS = 8  # a kernel remembers the argument types of so many; most kernels only ever see one set
+_RECENT_CALLS = 8  # how many sets of argument types a kernel keeps for its fast path; most only ever see one
 _kernels: list["_Kernel"] = []
 
 
@@ -44,7 +44,7 @@ def kernel(function: Function) -> Function:
     """Compile a function that Python calls: cached on disk, serial, with the GIL released.
 
     It takes numbers, arrays and tuples of them, by position, and allocates nothing. Every call's types are checked.
-    Other types compile it again, and an array that is strided or byte-swapped is passed as a plain copy. Both are
+    New types compile it again, and an array that is strided or byte-swapped is passed as a plain copy. Both are
     slow, so the caller should keep to one set of types. Other kernels may call it too.
     """
     compiled = _Kernel(function)
@@ -53,11 +53,12 @@ def kernel(function: Function) -> Function:
 
     @wraps(function)
     def call(*arguments: object) -> object:
-        for fits, pattern, run in recent:
-            if fits(id(arguments), pattern):
+        for matches, pattern, run in recent:
+            if matches(id(arguments), pattern):
                 return run(*arguments)
         return call_with_plain_arrays(compiled.run, arguments)
 
+    # When another kernel calls this one, Numba compiles the function itself in place of the wrapper.
     overload(call, jit_options=_OPTIONS | shortcuts.kernel_options(), strict=False)(lambda *_: function)
     return cast(Function, call)
 
@@ -68,12 +69,12 @@ def step(function: Function) -> Function:
 
 
 def inline(function: Function) -> Function:
-    """A step that is always merged into its caller, as one in an inner loop should be."""
+    """Like `step`, but the function is always inlined into its caller. Use it for those in inner loops."""
     return cast(Function, _Step.of(function, is_inline=True))
 
 
 def signature_count() -> int:
-    """How many specialisations are loaded. It must not grow in mid-stream."""
+    """Return how many specialisations of all kernels are loaded. A rise in mid-stream means a stall to load one."""
     return sum(len(compiled.specialisations) for compiled in _kernels)
 
 
@@ -92,21 +93,23 @@ class _Kernel:
         self.recent: list[tuple[guard.Check, guard.Pattern, Callable[..., Any]]] = []
 
     def run(self, arguments: tuple[object, ...]) -> object:
-        """The slow way to call it, which works out the types in Python. It notes them for the quick way."""
+        """Call the function by the slow path, which works out the types in Python, and note them for the fast path."""
         types = type_of(arguments)
-        if run := self.specialisations.get(types):
+        run = self.specialisations.get(types)
+        if run is not None:
             result = run(*arguments)
         else:
             run, result = compiling.first_call(self._function, _OPTIONS, arguments)
             self.specialisations[types] = run
-        fits, pattern = guard.compiled_check(), guard.pattern_of(arguments)
-        if fits and pattern is not None:
-            self.recent[:] = [(fits, pattern, run), *self.recent[: _RECENT_CALLS - 1]]
+        matches = guard.compiled_check()
+        pattern = guard.pattern_of(arguments)
+        if matches and pattern is not None:
+            self.recent[:] = [(matches, pattern, run), *self.recent[: _RECENT_CALLS - 1]]
         return result
 
 
 class _Step(partial):
-    """Python calls the function through `partial`, and Numba sees the dispatcher."""
+    """A function that kernels call. From Python it runs uncompiled, through `partial`; Numba sees `dispatcher`."""
 
     is_inline: bool
 
@@ -119,7 +122,7 @@ class _Step(partial):
 
     @cached_property
     def dispatcher(self) -> Callable[..., Any]:
-        """Made only when a kernel compiles, as a start from the cache needs none."""
+        """Numba's version of the function. It is made on first use, as a start from the cache needs none."""
         return numba.njit(**_OPTIONS, **shortcuts.step_options(self.is_inline))(self.func)
 
 

@@ -12,7 +12,8 @@ from pkgutil import resolve_name
 from lastream.kernels import cache, jit
 from lastream.kernels.cache_key import installation_key
 
-# Each group compiles on its own, by the functions that run its kernels once. The slowest come first.
+# Groups of kernels that can compile in parallel, each with the functions that run its kernels once. The slowest to
+# compile come first. The detector's kernels are one more group, which is named after its method.
 _GROUPS = {
     "tracking": ["tracking.counter:exercise_counter", "scene.model:exercise_patterns"],
     "gauging": ["inspection.inspector:exercise_gauge"],
@@ -25,18 +26,19 @@ _COMPILE = "import sys; from lastream.kernels.loading import compile_unclaimed; 
 
 
 class _NotCachedError(BaseException):
-    """Not an Exception, which Numba would turn into one of its own."""
+    """Stops a load that would have to compile. It is no `Exception`, as Numba would wrap that in one of its own."""
 
 
 def kernel_groups(method: str, gauging: bool) -> list[str]:
-    """The first is the detector's method."""
+    """Return the names of the groups that a job needs, starting with that of the detector's `method`."""
     return [method, *(group for group in _GROUPS if gauging or group not in _FOR_GAUGING)]
 
 
 def load_kernels(groups: Sequence[str], tell: Callable[[str], None]) -> None:
-    """Load the kernels from the cache. If they are not there, other processes compile them first, side by side.
+    """Load the kernels from the cache. If they are not there, subprocesses compile them first, in parallel.
 
-    That keeps the compiler's memory out of the run. Of several that start at once, one compiles and the rest wait.
+    That keeps the compiler's memory out of this process. If several programs start at once, one compiles and the rest
+    wait. `tell` is given a message for the user before anything compiles.
     """
     if cache.root() is None:
         warm_up(groups, lambda: tell("Compiling, as at every start: the user's cache folder cannot be written."))
@@ -47,9 +49,10 @@ def load_kernels(groups: Sequence[str], tell: Callable[[str], None]) -> None:
         with FileLock(_lock_file("compiling")):
             if _loads_from_cache(groups):
                 return
+            processes = min(os.cpu_count() or 1, len(groups))
             with ThreadPoolExecutor() as pool:
-                pool.map(_compile_in_subprocess, [groups] * min(os.cpu_count() or 1, len(groups)))
-        warm_up(groups)  # if that failed, this compiles or shows why it cannot
+                pool.map(_compile_in_subprocess, [groups] * processes)
+        warm_up(groups)  # if a subprocess failed, this compiles what is missing, or raises the error
 
 
 def warm_up(groups: Sequence[str], on_compile: Callable[[], None] | None = None) -> None:
@@ -66,10 +69,10 @@ def warm_up(groups: Sequence[str], on_compile: Callable[[], None] | None = None)
 
 
 def compile_unclaimed(groups: Sequence[str]) -> None:
-    """In a process of its own: compile each group that no other such process has taken."""
+    """Compile each group that no other subprocess has locked, and then end the process."""
     from filelock import FileLock, Timeout
 
-    gc.disable()  # the compiler's objects would be walked again and again, and the process soon ends
+    gc.disable()  # collecting would scan the compiler's many objects again and again, and the process soon ends
     with ExitStack() as claims:
         for group in groups:
             with suppress(Timeout):
@@ -79,11 +82,13 @@ def compile_unclaimed(groups: Sequence[str]) -> None:
 
 
 def _lock_file(name: str) -> str:
-    """Installations that share the cache compile different kernels, so they do not wait for each other."""
+    """Return a lock's path. Installations that share the cache compile different kernels, so each has its own locks."""
     return f"{cache.root()}/locks-{installation_key()}/{name}.lock"
 
 
 def _loads_from_cache(groups: Sequence[str]) -> bool:
+    """Load the groups, but stop and return False at the first kernel that would have to compile."""
+
     def interrupt() -> None:
         raise _NotCachedError
 

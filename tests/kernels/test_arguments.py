@@ -1,4 +1,4 @@
-"""A kernel reads each argument as what it is, whatever it was given before."""
+"""A kernel reads each argument by its real type and layout, whatever earlier calls were given."""
 
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ class Work(NamedTuple):
 
 
 def scale(work, factor):
-    """Vectors index an array as if it were flat, so they would misread any other layout."""
+    """Multiply four values. Vectors index an array as if it were flat, so any other layout would be misread."""
     simd.store(work.out, 0, simd.convert(simd.load(work.values, 0, 4), np.float64) * factor)
 
 
@@ -42,26 +42,27 @@ def test_each_call_gives_the_result_of_a_plain_copy(has_guard, monkeypatch):
             assert out.tolist() == (2 * values).ravel().tolist()
 
 
-def test_the_guard_tells_apart_all_that_needs_other_code():
+def test_the_guard_notices_every_change_that_needs_other_machine_code():
     records = np.zeros(2, [("a", np.int32), ("b", np.float32)])
     arguments = (1, Work(SQUARE, records), (1.0, 2.0))
-    fits, pattern = guard.compiled_check(), guard.pattern_of(arguments)
-    alike = (7, Work(np.zeros((5, 3), np.int32), records[1:]), (3.0, 4.0))
-    assert fits(id(alike), pattern)
+    matches = guard.compiled_check()
+    pattern = guard.pattern_of(arguments)
+    same_types = (7, Work(np.zeros((5, 3), np.int32), records[1:]), (3.0, 4.0))
+    assert matches(id(same_types), pattern)
     arrays = [SQUARE.T, SQUARE[0], SQUARE.astype(">i4"), SQUARE.view(np.float32), read_only(SQUARE.copy()), 3]
     misaligned = np.ndarray((2, 2), np.int32, bytearray(17), offset=1)
-    changes = [
+    changes = [  # each is an argument's index, and what replaces that argument
         *((1, Work(array, records)) for array in [*arrays, misaligned]),
         (1, Work(SQUARE, records.view([("b", np.float32), ("a", np.int32)]))),
         (1, (SQUARE, records)),
         *((0, number) for number in (1.0, True, np.int32(1), None)),
         *((2, other) for other in ((1.0,), (1.0, 2.0, 3.0), (1.0, 2), [1.0, 2.0])),
     ]
-    for place, changed in changes:
-        other = (*arguments[:place], changed, *arguments[place + 1 :])
-        assert not fits(id(other), pattern), changed
+    for index, changed in changes:
+        other = (*arguments[:index], changed, *arguments[index + 1 :])
+        assert not matches(id(other), pattern), changed
     shorter = arguments[:2]
-    assert not fits(id(shorter), pattern)
+    assert not matches(id(shorter), pattern)
 
 
 def test_only_the_first_call_works_out_its_types_in_python(monkeypatch):

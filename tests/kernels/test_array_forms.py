@@ -53,61 +53,63 @@ def stream(step, images):
     return [step(image) for image in images]
 
 
-def recorded(results):
+def circles_and_parts(results):
     return [(result.circles, result.parts) for result in results]
 
 
-def disc_of(image):
+def disc_crop(image):
     return image[20:100, 40:120]
 
 
-def bracket_of(image):
+def bracket_crop(image):
     return image[95:142, 20:85]
 
 
 DISC = lastream.Circle(80.0, 60.0, 30.0, 1.0)
-USES = {
+CALLS = {
     "detect": lambda images: lastream.detect(images[0]),
     "Detector": lambda images: stream(lastream.Detector().detect, images),
     "approximate": lambda images: lastream.approximate(images[0], 1),
-    "step": lambda images: recorded(stream(lastream.Pipeline(JOB).step, images)),
-    "Frame": lambda images: recorded(stream(lastream.Pipeline(JOB).step, map(lastream.Frame, images, range(9)))),
-    "inspect": lambda images: recorded([lastream.Pipeline(JOB).inspect(images[0])]),
+    "step": lambda images: circles_and_parts(stream(lastream.Pipeline(JOB).step, images)),
+    "Frame": lambda images: circles_and_parts(
+        stream(lastream.Pipeline(JOB).step, map(lastream.Frame, images, range(9)))
+    ),
+    "inspect": lambda images: circles_and_parts([lastream.Pipeline(JOB).inspect(images[0])]),
     "describe": lambda images: lastream.describe(images[0][16:-16]),
     "find_lines": lambda images: lastream.find_lines(images[0]),
     "find_belt": lambda images: lastream.find_belt(images[0]),
     "lighting_drift": lambda images: lastream.lighting_drift(images[1], images[0]),
-    "FaceCheck": lambda images: lastream.FaceCheck(disc_of(images[0])).check(images[0], DISC),
+    "FaceCheck": lambda images: lastream.FaceCheck(disc_crop(images[0])).check(images[0], DISC),
     "SurfaceCheck": lambda images: lastream.SurfaceCheck().check(images[0], DISC),
-    "TaughtOutline": lambda images: lastream.TaughtOutline(bracket_of(images[0])).find(images[1]),
-    "TaughtLandmarks": lambda images: lastream.TaughtLandmarks(bracket_of(images[0])).find(images[1]),
+    "TaughtOutline": lambda images: lastream.TaughtOutline(bracket_crop(images[0])).find(images[1]),
+    "TaughtLandmarks": lambda images: lastream.TaughtLandmarks(bracket_crop(images[0])).find(images[1]),
 }
 
 
-def values_of(result):
-    """Plain lists and numbers, which can be compared."""
+def comparable(result):
+    """Convert a result to nested lists of strings, which `==` can compare."""
     if is_dataclass(result):
-        return [values_of(getattr(result, field.name)) for field in fields(result)]
+        return [comparable(getattr(result, field.name)) for field in fields(result)]
     if isinstance(result, list | tuple):
-        return [values_of(each) for each in result]
+        return [comparable(each) for each in result]
     return repr(result.tolist() if isinstance(result, np.ndarray) else result)
 
 
 @pytest.mark.parametrize("depth", DEPTHS.values(), ids=DEPTHS)
-@pytest.mark.parametrize("use", USES.values(), ids=USES)
-def test_an_image_in_any_form_gives_the_result_of_a_plain_copy_and_compiles_nothing(use, depth):
+@pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
+def test_an_image_in_any_form_gives_the_result_of_a_plain_copy_and_compiles_nothing(call, depth):
     images = [depth(picture(frame)) for frame in range(7)]
-    expected = use(images)
+    expected = call(images)
     assert expected
     compiled = jit.signature_count()
     for name, form in FORMS.items():
         given = [form(image) for image in images]
         assert np.array_equal(given, images)
-        assert values_of(use(given)) == values_of(expected), name
+        assert comparable(call(given)) == comparable(expected), name
     assert jit.signature_count() == compiled
 
 
-def test_a_frame_has_the_processors_byte_order():
+def test_a_frame_is_converted_to_native_byte_order():
     """OpenCV 4 ignores an array's byte order."""
     image = DEPTHS["deep colour"](picture())
     assert lastream.Frame(byte_swapped(image)).image.tobytes() == image.tobytes()

@@ -47,14 +47,14 @@ def answer(x):
     return outer(x)
 """,
 }
-USED = {
+RELEVANT_CHANGES = {
     "a constant behind a constant": ("BASE = 2", "BASE = 3"),
     "a module's attribute": ("OFFSET = 1", "OFFSET = 4"),
     "an array": ("[100,", "[101,"),
     "a step of a step": ("GAIN * x", "GAIN + x"),
     "the order of fields": ("first: int\n    second", "second: int\n    first"),
 }
-UNUSED = {
+IRRELEVANT_CHANGES = {
     "another constant": ("UNUSED = 0", "UNUSED = 1"),
     "another step": ("x - 7", "x - 8"),
     "a comment": ("import sizes\n", "import sizes  # a comment\n\n"),
@@ -94,18 +94,18 @@ def answer_and_compilations(kernel):
     return answers[0], len(compilations)
 
 
-def test_a_constant_in_another_file_is_compiled_in_again(load):
+def test_changing_a_constant_in_another_file_compiles_the_kernel_again(load):
     assert answer_and_compilations(load()) == (111, 1)
-    assert answer_and_compilations(load(*UNUSED["another step"])) == (111, 0)
+    assert answer_and_compilations(load(*IRRELEVANT_CHANGES["another step"])) == (111, 0)
     assert answer_and_compilations(load("BASE = 2", "BASE = 3")) == (116, 1)
 
 
-@pytest.mark.parametrize("change", USED.values(), ids=USED)
+@pytest.mark.parametrize("change", RELEVANT_CHANGES.values(), ids=RELEVANT_CHANGES)
 def test_the_key_changes_with_what_a_kernel_uses(load, change):
     assert key_of(load()) != key_of(load(*change))
 
 
-@pytest.mark.parametrize("change", UNUSED.values(), ids=UNUSED)
+@pytest.mark.parametrize("change", IRRELEVANT_CHANGES.values(), ids=IRRELEVANT_CHANGES)
 def test_the_key_stays_when_anything_else_changes(load, change):
     assert key_of(load()) == key_of(load(*change))
 
@@ -162,7 +162,9 @@ def test_a_kernel_runs_when_its_code_cannot_be_saved(load, monkeypatch):
 
 def test_the_cache_of_a_windows_service_has_no_path_that_is_too_long_for_windows(load, own_cache):
     service_cache = "C:/Windows/ServiceProfiles/NetworkService/AppData/Local/lastream/lastream/Cache/kernels/"
-    load("@kernel\ndef answer(x):", f"def answer(x):\n    return {'k' * 30}(x)\n@kernel\ndef {'k' * 30}(x):")(1)
+    long_name = "k" * 30
+    answer = load("@kernel\ndef answer(x):", f"def answer(x):\n    return {long_name}(x)\n@kernel\ndef {long_name}(x):")
+    answer(1)
     longest = max(len(str(path.relative_to(own_cache))) for path in own_cache.rglob("*.nbc"))
     # A kernel's folder and module may each have a name of 20 letters, and Numba adds 21 while it writes.
     assert len(service_cache) + longest - len(own_cache.parents[1].name) - len("program") + 2 * 20 + 21 < 260

@@ -1,4 +1,4 @@
-"""Pickled and deep-copied objects go on as the originals do."""
+"""A pickled or deep-copied object continues exactly as the original does."""
 
 import copy
 import pickle
@@ -15,7 +15,7 @@ from lastream.kernels.copying import Copyable
 from lastream.kernels.simd import LINE_BYTES, scratch
 from tests.runs import ROOT, belt
 
-each_way = pytest.mark.parametrize(
+each_way_of_copying = pytest.mark.parametrize(
     "clone", [lambda original: pickle.loads(pickle.dumps(original)), copy.deepcopy], ids=["pickle", "deepcopy"]
 )
 
@@ -25,13 +25,14 @@ class Holder(Copyable):
         vars(self).update(attributes)
 
 
-@each_way
+@each_way_of_copying
 def test_views_stay_views_of_the_copy(clone):
     records = scratch((4,), [("a", np.int64), ("b", np.float64)])
     read_only = records.view(np.uint8)[::-1]
     read_only.flags.writeable = False
     original = Holder(records=records, same=records, inner=Holder(views=(records["b"][1:], records[2], read_only)))
-    original.inner.owner, original.empty = original, records[:0]
+    original.inner.owner = original
+    original.empty = records[:0]
     twin = clone(original)
     twin.records["b"] = 1, 2, 3, 4
     column, record, as_bytes = twin.inner.views
@@ -53,10 +54,11 @@ def test_a_deep_copy_keeps_a_lambda_and_a_shallow_one_shares_arrays():
     assert copy.copy(original).values is original.values
 
 
-@each_way
+@each_way_of_copying
 @pytest.mark.parametrize("start", [0, 10])
-def test_a_detector_goes_on_as_the_original(clone, start):
-    frames, detector = list(map(belt(start_fill=1).render, range(20))), lastream.Detector()
+def test_a_copied_detector_continues_as_the_original(clone, start):
+    frames = list(map(belt(start_fill=1).render, range(20)))
+    detector = lastream.Detector()
     for frame in frames[:start]:
         detector.detect(frame)
     twin = clone(detector)
@@ -84,12 +86,12 @@ STREAMS = {
 }
 
 
-@each_way
+@each_way_of_copying
 @pytest.mark.parametrize(("job", "options"), STREAMS.values(), ids=STREAMS)
-def test_a_pipeline_goes_on_as_the_original(clone, job, options):
+def test_a_copied_pipeline_continues_as_the_original(clone, job, options):
     frames = list(map(belt(**options, speed_px_per_frame=24).render, range(20)))
 
-    def rest(pipeline):
+    def run_remaining_frames(pipeline):
         results = [pipeline.step(frame) for frame in frames[8:]]
         parts = [part for result in results for part in result.parts] + pipeline.finish()
         assert parts
@@ -99,6 +101,7 @@ def test_a_pipeline_goes_on_as_the_original(clone, job, options):
     for frame in frames[:8]:
         pipeline.step(frame, defer=True)
     twin = clone(pipeline)
-    expected, compiled = rest(pipeline), jit.signature_count()
-    assert rest(twin) == expected
+    expected = run_remaining_frames(pipeline)
+    compiled = jit.signature_count()
+    assert run_remaining_frames(twin) == expected
     assert jit.signature_count() == compiled

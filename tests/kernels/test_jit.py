@@ -35,8 +35,12 @@ def start(tmp_path):
 
 def test_only_the_first_start_compiles_and_a_damaged_cache_is_replaced(start, tmp_path):
     assert [start(), start()] == [["compiling", "42"], ["42"]]
-    damages = [("*.nb?", lambda data: data[:40]), ("*.nbi", lambda data: bytes(4))]
-    for pattern, damage in [*damages, ("*.nbc", lambda data: data[:200] + bytes(300) + data[500:])]:
+    damages = [
+        ("*.nb?", lambda data: data[:40]),
+        ("*.nbi", lambda data: bytes(4)),
+        ("*.nbc", lambda data: data[:200] + bytes(300) + data[500:]),
+    ]
+    for pattern, damage in damages:
         for path in (tmp_path / "cache").rglob(pattern):
             path.write_bytes(damage(path.read_bytes()))
         assert [start(), start()] == [["compiling", "42"], ["42"]]

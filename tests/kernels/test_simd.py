@@ -44,7 +44,8 @@ def pairs_at(pixels, indices, out):
 
 
 def test_a_gather_packs_neighbours_and_checks_its_bounds_when_asked_to():
-    pixels, out = np.arange(200, 212, dtype=np.uint8).reshape(3, 4), np.zeros(4, np.float32)
+    pixels = np.arange(200, 212, dtype=np.uint8).reshape(3, 4)
+    out = np.zeros(4, np.float32)
     pairs_at(pixels, np.array([0, 3, 10, 3]), out)
     assert out.tolist() == [first + 256 * (first + 1) for first in (200, 203, 210, 203)]
     for outside in (11, -1):
