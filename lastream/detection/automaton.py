@@ -18,6 +18,7 @@ _SPLITMIX_INCREMENT = uint64(0x9E3779B97F4A7C15)
 
 @inline
 def tree_length(actions: int) -> int:
+    """Return the length of a tree that has a leaf for each action."""
     leaves = 1
     while leaves < actions:
         leaves *= 2
@@ -26,7 +27,7 @@ def tree_length(actions: int) -> int:
 
 @step
 def set_priors(tree: np.ndarray, actions: np.ndarray) -> None:
-    """Start from the `prior` field of each action."""
+    """Set the weights to the `prior` field of each action."""
     for i in range(tree.size // 2):
         tree[tree.size // 2 + i] = actions[i].prior if i < actions.size else 0.0
     for node in range(tree.size // 2 - 1, 0, -1):
@@ -35,6 +36,7 @@ def set_priors(tree: np.ndarray, actions: np.ndarray) -> None:
 
 @inline
 def has_actions(tree: np.ndarray) -> bool:
+    """Whether any action still has weight."""
     return tree[1] > 0
 
 
@@ -45,11 +47,13 @@ def probability(tree: np.ndarray, action: int) -> float:
 
 @step
 def select(tree: np.ndarray, rng: np.ndarray) -> int:
-    """Eq. 2: the first action at which the running sum of probabilities exceeds a random number."""
-    z, node, leaves = uniform(rng) * tree[1], 1, tree.size // 2
+    """Draw an action by Eq. 2: the first at which the running sum of probabilities exceeds a random number."""
+    z = uniform(rng) * tree[1]
+    leaves = tree.size // 2
+    node = 1
     while node < leaves:
         left = tree[2 * node]
-        go_right = (z >= left) & (tree[2 * node + 1] > 0)  # rounding must not lead to a retired action
+        go_right = (z >= left) & (tree[2 * node + 1] > 0)  # rounding must not lead to an action of weight 0
         z -= left * go_right
         node = 2 * node + go_right
     return node - leaves
@@ -57,7 +61,7 @@ def select(tree: np.ndarray, rng: np.ndarray) -> int:
 
 @step
 def reinforce(tree: np.ndarray, action: int, rate: float, reward: float) -> None:
-    """Eq. 1: p += rate * reward * (1 - p), while all other actions shrink by 1 - rate * reward."""
+    """Reward an action by Eq. 1: p += rate * reward * (1 - p), while the others shrink by 1 - rate * reward."""
     gain = rate * reward
     set_weight(tree, action, tree[tree.size // 2 + action] + tree[1] * gain / (1 - gain))
     if tree[1] > _RESCALE_ABOVE:
@@ -67,7 +71,7 @@ def reinforce(tree: np.ndarray, action: int, rate: float, reward: float) -> None
 
 @step
 def set_weight(tree: np.ndarray, action: int, weight: float) -> None:
-    """Sums are made afresh, so that retiring a heavy action (weight 0) leaves no rounding error behind."""
+    """Set an action's weight. The sums above it are recomputed, so zeroing a large weight leaves no rounding error."""
     node = tree.size // 2 + action
     tree[node] = weight
     while node > 1:
@@ -76,13 +80,13 @@ def set_weight(tree: np.ndarray, action: int, weight: float) -> None:
 
 
 def initial_state(seed: int, frame_index: int) -> int:
-    """The first value of `rng`. It depends only on the seed and the frame, so a replay draws the same numbers."""
+    """Return the first value of `rng`. It depends only on the seed and frame, so a replay draws the same numbers."""
     return (seed * 0xD1342543DE82EF95 + frame_index * 0xA0761D6478BD642F) & _MASK_64
 
 
 @inline
 def uniform(rng: np.ndarray) -> float:
-    """A number from 0 up to, but not including, 1."""
+    """Return a random number from 0 up to, but not including, 1."""
     rng[0] += _SPLITMIX_INCREMENT
     z = rng[0]
     z = (z ^ (z >> uint64(30))) * uint64(0xBF58476D1CE4E5B9)

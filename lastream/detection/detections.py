@@ -1,4 +1,4 @@
-"""Turns a frame's circles into objects with a place and a size. Concentric circles are one object."""
+"""Groups a frame's circles into objects with a position and a size. Concentric circles are one object."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -13,17 +13,24 @@ from lastream.kernels.jit import Record, inline, kernel
 from lastream.values.geometry import Circle
 
 OVERHANG = 1.25  # a circle is within another if it ends inside this many of the other's radii
-RIMS_KEPT = 4  # of an object with more, a row holds the two largest and the two smallest
+RIMS_KEPT = 4  # in a row; of an object with more rims, the two largest and the two smallest are kept
 OUTLINE_SCORE = -1.0  # in a row, the score of the one rim of an object that is not round
 BOX_JITTER = 0.05  # of the radius: how far another detector's box is expected to stray from frame to frame
 
+# The rows of the array `indices` that `group` works in. Each has an element for each circle.
+OBJECT_OF_CIRCLE = 0  # the number of the circle's object
+BY_SIZE = 1  # the circles' indices, largest first
+BY_X = 2  # the circles' indices, from left to right
+GROUPING_ROWS = 3
+
+# One object, as the kernels see it. `Detection` explains the flags.
 DETECTION = np.dtype(
     [
         ("centre", np.complex128),
         ("oval", np.complex128),  # as Circle.oval
         ("radius", np.float64),
         ("least_radius", np.float64),  # of its smallest rim
-        ("sigma", np.float64),  # standard uncertainty of its place and radius
+        ("sigma", np.float64),  # standard uncertainty of its position and radius
         ("seen", np.uint64),  # as Circle.seen
         ("rim_radii", np.float32, RIMS_KEPT),  # largest first, then zeros
         ("rim_scores", np.float32, RIMS_KEPT),
@@ -51,12 +58,12 @@ PREDICTION = np.dtype(
 
 
 class Detection(NamedTuple):
-    """One object in one frame. The tracker needs only its place and size; the rims are for measuring it."""
+    """One object in one frame. The tracker needs only its position and size; the rims are for measuring it."""
 
     position: complex
     radius: float
     rims: Sequence[Circle] = ()  # largest first
-    outline: np.ndarray | None = None  # float32, (n, 2), of an object that is not round; the radius reaches round it
+    outline: np.ndarray | None = None  # float32, (n, 2), of an object that is not round; `radius` then encloses it
     cut: bool = False  # the outline meets the border of the view
     faint: bool = False  # it stands out so little that it may be a glint
     attached: np.ndarray | None = None  # float32, (n, 2): the borders of a round object's tail, corners or whisker
@@ -68,11 +75,11 @@ class Detections:
 
     Attributes:
         rows: An array of DETECTION, for the kernels.
-        rims: Those of each object, largest first.
-        numbers: For each of the frame's circles the number of its object, or None for a speck.
+        rims: Each object's rims, largest first.
+        numbers: For each of the frame's circles, the number of its object, or None if it is ignored as a speck.
         special: The objects that their rims alone do not describe, by number.
-        outlines: Those of the objects that are not round, by number.
-        foreign: The numbers of the objects that have outlines and no box.
+        outlines: The outlines of the objects that are not round, by number.
+        foreign: The numbers of the foreign objects: those with an outline and no box from another detector.
     """
 
     def __init__(
@@ -82,7 +89,10 @@ class Detections:
         numbers: Sequence[int | None],
         special: dict[int, Detection] | None = None,
     ) -> None:
-        self.rows, self.rims, self.numbers, self.special = rows, rims, numbers, special or {}
+        self.rows = rows
+        self.rims = rims
+        self.numbers = numbers
+        self.special = special or {}
         self.outlines = {n: each.outline for n, each in self.special.items() if each.outline is not None}
         self.foreign = {n for n in self.outlines if not self.special[n].boxed}
 
@@ -93,8 +103,8 @@ class Detections:
 
     @classmethod
     def of_groups(cls, circles: Sequence[Circle], rows: np.ndarray, indices: np.ndarray) -> "Detections":
-        """From what `group` has filled."""
-        numbers, by_size = indices[:2, : len(circles)].tolist()
+        """Build them from the `rows` and `indices` that `group` has filled."""
+        numbers, by_size = indices[OBJECT_OF_CIRCLE : BY_SIZE + 1, : len(circles)].tolist()
         rims: list[list[Circle]] = [[] for _ in range(len(rows))]
         for i in by_size:
             rims[numbers[i]].append(circles[i])
@@ -112,14 +122,15 @@ class Detections:
         return [self[number] for number in range(len(self))]
 
     def with_numbers(self, numbers: Sequence[int | None]) -> "Detections":
+        """Return the same objects, with another mapping from circles to objects."""
         return Detections(self.rows, self.rims, numbers, self.special)
 
     def only(self, wanted: Callable[[Detection], bool]) -> "Detections":
-        """The circles of the others become specks."""
+        """Return only the wanted objects. The circles of the others get the number None."""
         return self._subset([number for number in range(len(self)) if wanted(self[number])])
 
     def split(self) -> tuple["Detections", "Detections"]:
-        """The round or boxed objects, and the foreign ones."""
+        """Return the round or boxed objects, and the foreign objects."""
         parts = [number for number in range(len(self.rims)) if number not in self.foreign]
         return self._subset(parts), self._subset(sorted(self.foreign))
 
@@ -133,64 +144,82 @@ class Detections:
 
 
 def as_row(detection: Detection) -> tuple[Any, ...]:
-    """The fields of DETECTION."""
+    """Return the values of a detection's DETECTION record, in the order of its fields."""
     position, radius, rims, outline, cut, faint = detection[:6]
-    oval, sigma, seen, radii, scores = 0j, 0.0, 0, [radius], [1.0 if outline is None else OUTLINE_SCORE]
-    if rims and outline is None:
+    is_round = outline is None
+    if rims and is_round:
+        outer = rims[0]
+        oval, sigma, seen = outer.oval, outer.radius_sigma, outer.seen
         kept = rims if len(rims) <= RIMS_KEPT else [*rims[:2], *rims[-2:]]
-        oval, sigma, seen = rims[0].oval, rims[0].radius_sigma, rims[0].seen
-        radii, scores = [rim.radius for rim in kept], [rim.score for rim in kept]
-    elif detection.boxed:
-        sigma = BOX_JITTER * radius
-    rest = [0.0] * (RIMS_KEPT - len(radii))
-    flags = outline is None, cut, faint, detection.boxed
-    return position, oval, radius, radii[-1], sigma, seen, radii + rest, scores + rest, *flags
+        radii = [rim.radius for rim in kept]
+        scores = [rim.score for rim in kept]
+    else:
+        oval = 0j
+        sigma = BOX_JITTER * radius if detection.boxed else 0.0
+        seen = 0
+        radii = [radius]
+        scores = [1.0 if is_round else OUTLINE_SCORE]
+    padding = [0.0] * (RIMS_KEPT - len(radii))
+    flags = is_round, cut, faint, detection.boxed
+    return position, oval, radius, radii[-1], sigma, seen, radii + padding, scores + padding, *flags
 
 
 def outlined(outline: np.ndarray, rims: Iterable[Circle], cut: bool, faint: bool) -> Detection:
-    """An object that is not round is centred on the smallest circle round it. Arcs that leave that are no rims."""
+    """Return the detection of an object that is not round, with the centre and radius of its enclosing circle.
+
+    Of the given rims, it keeps those that lie within that circle.
+    """
     (x, y), radius = cv2.minEnclosingCircle(outline)
     within = (rim for rim in rims if lies_within(abs(complex(rim.x - x, rim.y - y)), rim.radius, radius))
-    own = sorted(within, key=lambda rim: -rim.radius)
-    return Detection(complex(x, y), radius, own, outline, cut, faint)
+    largest_first = sorted(within, key=lambda rim: -rim.radius)
+    return Detection(complex(x, y), radius, largest_first, outline, cut, faint)
 
 
 @inline
 def centring_px(smaller_radius: float) -> float:
-    """How far apart the centres of two rims of one part may be."""
+    """Return how far apart the centres of two rims of one part may be."""
     return 2 + 0.4 * smaller_radius
 
 
 @inline
 def lies_within(distance: float, radius: float, outer_radius: float) -> bool:
+    """Whether a circle lies within an outer one, whose centre is `distance` away. It may overhang a little."""
     return distance + radius <= OVERHANG * outer_radius
 
 
 def group_circles(circles: Sequence[Circle]) -> Detections:
-    """The objects, largest first, and for each circle the number of its object."""
+    """Group concentric circles into objects, largest first."""
     count = len(circles)
-    rows, indices = np.zeros(count, DETECTION), np.empty((3, count), np.int64)
-    rows = rows[: group(np.fromiter(circles, CIRCLE, count), rows, indices, np.empty(count))]
-    return Detections.of_groups(circles, rows, indices)
+    rows = np.zeros(count, DETECTION)
+    indices = np.empty((GROUPING_ROWS, count), np.int64)
+    object_count = group(np.fromiter(circles, CIRCLE, count), rows, indices, np.empty(count))
+    return Detections.of_groups(circles, rows[:object_count], indices)
 
 
 @kernel
 def group(circles: np.ndarray, rows: np.ndarray, indices: np.ndarray, keys: np.ndarray) -> int:
-    """From CIRCLE to blank rows of DETECTION, whose number it gives.
+    """Group CIRCLE records into objects, and return how many there are.
 
-    indices[0] gets the row of each circle, and indices[1] the circles' numbers, largest first.
+    It fills `rows`, which must be blank DETECTION records, and the rows of `indices`. `keys` is scratch space.
     """
-    numbers, by_size, by_x = indices[0], indices[1, : circles.size], indices[2]
+    numbers = indices[OBJECT_OF_CIRCLE]
+    by_size = indices[BY_SIZE, : circles.size]
+    by_x = indices[BY_X]
     for i in range(circles.size):
-        numbers[i], by_size[i], keys[i] = -1, i, -circles[i].radius
+        numbers[i] = -1
+        by_size[i] = i
+        keys[i] = -circles[i].radius
     sort_together(keys, by_size, circles.size)
     for i in range(circles.size):
-        by_x[i], keys[i] = i, circles[i].x
+        by_x[i] = i
+        keys[i] = circles[i].x
     sort_together(keys, by_x, circles.size)
+
     count = 0
-    for i in by_size:
+    for i in by_size:  # so a circle's outer rims have their objects before it is reached
         circle = circles[i]
-        centre, reach = complex(circle.x, circle.y), centring_px(circle.radius - abs(circle.oval))
+        centre = complex(circle.x, circle.y)
+        reach = centring_px(circle.radius - abs(circle.oval))
         for k in range(first_from(keys, circles.size, circle.x - reach), circles.size):
             if keys[k] > circle.x + reach:
                 break
@@ -200,20 +229,31 @@ def group(circles: np.ndarray, rows: np.ndarray, indices: np.ndarray, keys: np.n
                 if distance <= reach and lies_within(distance, circle.radius, outer.radius):
                     numbers[i] = numbers[by_x[k]]
         if numbers[i] < 0:
-            row, numbers[i] = rows[count], count
-            row.centre, row.radius, row.oval, row.sigma = centre, circle.radius, circle.oval, circle.radius_sigma
-            row.is_round, row.seen = True, circle.seen
+            numbers[i] = count
+            _start_object(rows[count], circle)
             count += 1
         _add_rim(rows[numbers[i]], circle)
     return count
 
 
 @inline
+def _start_object(row: Record, outer_rim: Record) -> None:
+    row.centre = complex(outer_rim.x, outer_rim.y)
+    row.radius = outer_rim.radius
+    row.oval = outer_rim.oval
+    row.sigma = outer_rim.radius_sigma
+    row.seen = outer_rim.seen
+    row.is_round = True
+
+
+@inline
 def _add_rim(row: Record, circle: Record) -> None:
+    """Add a rim that is smaller than the object's others. If the row is full, its second smallest rim is dropped."""
     slot = 0
     while slot < RIMS_KEPT and row.rim_radii[slot] > 0:
         slot += 1
     if slot == RIMS_KEPT:
         slot -= 1
         row.rim_radii[slot - 1], row.rim_scores[slot - 1] = row.rim_radii[slot], row.rim_scores[slot]
-    row.rim_radii[slot], row.rim_scores[slot], row.least_radius = circle.radius, circle.score, circle.radius
+    row.rim_radii[slot], row.rim_scores[slot] = circle.radius, circle.score
+    row.least_radius = circle.radius

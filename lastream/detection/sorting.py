@@ -7,12 +7,13 @@ from lastream.kernels.jit import inline, step
 
 @step
 def sort_together(keys: np.ndarray, values: np.ndarray, count: int) -> None:
-    """Shell's sort of the first `count` keys, in place. Each value stays with its key."""
+    """Sort the first `count` keys in place, by Shell sort, and move each value with its key."""
     gap = count
     while gap > 1:
         gap = gap // 3 + 1 if gap > 8 else 1
         for i in range(gap, count):
-            key, value, j = keys[i], values[i], i
+            key, value = keys[i], values[i]
+            j = i
             while j >= gap and keys[j - gap] > key:
                 keys[j], values[j] = keys[j - gap], values[j - gap]
                 j -= gap
@@ -21,7 +22,7 @@ def sort_together(keys: np.ndarray, values: np.ndarray, count: int) -> None:
 
 @inline
 def first_from(keys: np.ndarray, count: int, least: float) -> int:
-    """Where the first `count` keys, which are sorted, reach `least`."""
+    """Return the index of the first of `count` sorted keys that is `least` or more, or `count` if there is none."""
     low, high = 0, count
     while low < high:
         middle = (low + high) // 2

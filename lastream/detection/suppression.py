@@ -1,8 +1,9 @@
-"""Chooses among a frame's candidate rims, best first. Each is weighed again beside those that were kept before it.
+"""Non-maximum suppression: chooses among a frame's candidate rims, best first.
 
-An edge belongs to one rim only, and a rim may hide another. A thick part shows its top edge, its side and its shadow
-as rims of nearly one size, a little apart, and these count as one. The two rims of a thin ring, and two drawn circles
-that cross, are clean all round and stay two.
+Each candidate's evidence is weighed again, given the rims that were kept before it: an edge belongs to one rim only,
+and one rim may hide another. A thick part shows its top edge, its side and its shadow as rims of nearly one size, a
+little apart, and these count as one. The two rims of a thin ring, and two drawn circles that cross, are clean all
+round and stay two.
 """
 
 from typing import NamedTuple
@@ -23,30 +24,36 @@ from lastream.values.geometry import SECTORS
 _CELL_PX = 32
 _NONE = -1  # ends the list of a cell's rims
 
-# When two rims are one part's.
-_MAX_APART = 0.6  # of the radius; rims whose centres lie further apart never are
-_CLOSE = 0.06  # of the radius; nor are rims that stay further apart than this and their widths all round
-_SIMILAR_SIZE = 0.25  # of the radius; rims that differ by less are, unless both are clean
-_CLEAN_LEAN = 0.1
-_MAX_SHARED = 0.3  # so are rims with more than this share of their arcs in common
-_PEER = 1.6  # a rim that is this many times as large is a dish or a face, and hides nothing
+# Whether two rims are duplicates of one outline. The first three are shares of the radius.
+_MAX_CENTRE_DISTANCE = 0.6  # rims whose centres lie further apart are not duplicates
+_MAX_GAP = 0.06  # nor are rims whose outlines are everywhere further apart than this, and than their edges are wide
+_SIMILAR_SIZE = 0.25  # rims whose radii differ by less are duplicates, unless both are clean
+_MAX_SHARED_ARCS = 0.3  # so are rims with more than this share of their arcs in common
+
+_MAX_CRISP_LEAN = 0.1  # of a crisp rim; `lean` is the RMS tangent of the angle between its edges and its outline
+_MAX_SIZE_RATIO = 1.6  # a rim that is this many times as large as another is a dish or a face, and does not hide it
 
 
 class Candidates(NamedTuple):
-    """The rims that were measured in a frame. A grid of the centres of those that are kept finds a rim's neighbours."""
+    """The rims that were measured in a frame, with a grid that lists the kept ones by the cell of their centre."""
 
     rims: np.ndarray
-    filled: np.ndarray  # how many of the rims are in use, and how many of those an earlier search has settled
-    first_in_cell: np.ndarray  # for each cell of the grid, the index of a rim
-    next_in_cell: np.ndarray  # for each rim, the index of another
-    order: np.ndarray
-    ranks: np.ndarray
+    filled: np.ndarray  # [0] is how many rims are in use, and [1] how many of those an earlier search has settled
+    first_in_cell: np.ndarray  # for each cell, the index of the first rim in its list
+    next_in_cell: np.ndarray  # for each rim, the index of the next one in its cell's list
+    order: np.ndarray  # scratch space of `choose`: the indices of the undecided rims, best first
+    sort_keys: np.ndarray  # and what they are sorted by
 
 
 def make_candidates(height: int, width: int, capacity: int) -> Candidates:
-    first_in_cell = np.full((height // _CELL_PX + 1, width // _CELL_PX + 1), _NONE, np.int32)
-    links, order = np.zeros(capacity, np.int32), np.zeros(capacity, np.int64)
-    return Candidates(np.empty(capacity, RIM), np.zeros(2, np.int64), first_in_cell, links, order, np.zeros(capacity))
+    return Candidates(
+        rims=np.empty(capacity, RIM),
+        filled=np.zeros(2, np.int64),
+        first_in_cell=np.full((height // _CELL_PX + 1, width // _CELL_PX + 1), _NONE, np.int32),
+        next_in_cell=np.zeros(capacity, np.int32),
+        order=np.zeros(capacity, np.int64),
+        sort_keys=np.zeros(capacity),
+    )
 
 
 @inline
@@ -58,7 +65,7 @@ def clear_grid(found: Candidates) -> None:
 
 @inline
 def add_candidate(found: Candidates, rim: Record) -> None:
-    """For the rest of the search, it is kept if it has evidence."""
+    """Add a rim, if there is room. Until `choose` decides, it counts as kept if its evidence is positive."""
     index = found.filled[0]
     if index < found.rims.size:
         found.rims[index] = rim
@@ -77,28 +84,35 @@ def _keep(found: Candidates, index: int) -> None:
 
 
 @inline
-def _cell(found: Candidates, place: complex) -> tuple[int, int]:
+def _cell(found: Candidates, position: complex) -> tuple[int, int]:
+    """Return the row and column of the grid cell that is nearest to a position."""
     rows, columns = found.first_in_cell.shape
-    return min(max(int(place.imag) // _CELL_PX, 0), rows - 1), min(max(int(place.real) // _CELL_PX, 0), columns - 1)
+    row = min(max(int(position.imag) // _CELL_PX, 0), rows - 1)
+    column = min(max(int(position.real) // _CELL_PX, 0), columns - 1)
+    return row, column
 
 
 @inline
 def is_open(rim: Record) -> bool:
-    """A poor fit may have stuck beside the true outline, so now and then its edges are searched again."""
+    """Whether to search an incomplete rim's edges again in this frame, as its fit may have stuck beside the truth."""
     return rim.age % 4 == 1 and rim.coverage < CLEAN_SHARE * rim.visible
 
 
 @step
 def is_known(found: Candidates, centre: complex, radius: float, by_model: bool) -> bool:
-    """Whether a rim that is kept has about this place and size. A crisp one explains no edges but its own."""
-    reach = _MAX_APART * radius
+    """Whether a kept rim has about this centre and radius, so that a circle proposed there need not be measured.
+
+    A crisp rim explains only its own edges, so it rules out only a proposal that was made `by_model`.
+    """
+    reach = _MAX_CENTRE_DISTANCE * radius
     top, left = _cell(found, centre - complex(reach, reach))
     bottom, right = _cell(found, centre + complex(reach, reach))
     for row in range(top, bottom + 1):
         for column in range(left, right + 1):
             index = found.first_in_cell[row, column]
             while index != _NONE:
-                other, index = found.rims[index], found.next_in_cell[index]
+                other = found.rims[index]
+                index = found.next_in_cell[index]
                 is_near = length(other.centre - centre) < reach and abs(other.radius - radius) < _SIMILAR_SIZE * radius
                 if is_near and not is_open(other) and (by_model or not is_crisp(other)):
                     return True
@@ -107,31 +121,38 @@ def is_known(found: Candidates, centre: complex, radius: float, by_model: bool) 
 
 @kernel
 def choose(pyramid: Pyramid, found: Candidates, chosen: np.ndarray) -> int:
-    """Copy the rims that are kept to `chosen`, and give their number.
+    """Decide which rims to keep, copy them to `chosen`, and return how many there are.
 
-    One that falls short is weighed again once more are kept, as those may hide the arcs that it lacks.
+    A rim with too little evidence is weighed again after others have been kept, as those may hide its missing arcs.
     """
-    rims, count = found.rims, found.filled[0]
-    settled = found.filled[1]
+    rims = found.rims
+    count, settled = found.filled[0], found.filled[1]
     clear_grid(found)
     for i in range(count):
         if i >= settled:
-            rims[i].is_kept, found.order[i - settled], found.ranks[i - settled] = False, i, -_rank(rims[i])
+            rims[i].is_kept = False
+            found.order[i - settled] = i
+            found.sort_keys[i - settled] = -_priority(rims[i])
         elif rims[i].is_kept:
             _keep(found, i)
-    sort_together(found.ranks, found.order, count - settled)
-    waiting, kept = count - settled, 1
-    while waiting and kept:
-        turn, waiting, kept = waiting, 0, 0
-        for index in found.order[:turn]:
-            if not _is_another(pyramid, found, rims[index]):
+    sort_together(found.sort_keys, found.order, count - settled)
+
+    undecided = count - settled
+    has_kept_more = True
+    while undecided and has_kept_more:
+        this_round = found.order[:undecided]
+        undecided = 0
+        has_kept_more = False
+        for index in this_round:
+            if not _weigh_if_distinct(pyramid, found, rims[index]):
                 continue
             if rims[index].evidence > 0:
                 _keep(found, index)
-                kept += 1
+                has_kept_more = True
             else:
-                found.order[waiting] = index
-                waiting += 1
+                found.order[undecided] = index
+                undecided += 1
+
     kept = 0
     for i in range(count):
         if rims[i].is_kept:
@@ -141,23 +162,29 @@ def choose(pyramid: Pyramid, found: Candidates, chosen: np.ndarray) -> int:
 
 
 @inline
-def _rank(rim: Record) -> float:
-    """Prefers whole, sharp, round rims: a shadow is blurred, and makes an oval together with its part.
+def _priority(rim: Record) -> float:
+    """Score a rim for the order of choosing. Complete, sharp, round rims come first.
 
-    The weights were set on photographs of coins, whose top edge must beat their side and their shadow.
+    A shadow is blurred, and makes an oval together with its part. The weights were set on photographs of coins, whose
+    top edge must beat their side and their shadow.
     """
-    by_model = max(rim.evidence - max(rim.plain_evidence, NEAR_MISS), 0.0)
-    merits = by_model + 0.2 * (rim.evidence - by_model) + 20 * rim.coverage / rim.visible + 0.75 * np.log(rim.contrast)
-    shape = min(ovality(rim), CIRCLE_OVALITY) * (by_model == 0) + rim.blur / rim.radius
-    flaws = 30 * shape + 5 * np.log(max(rim.lean, 0.03))
+    model_evidence = max(rim.evidence - max(rim.plain_evidence, NEAR_MISS), 0.0)
+    edge_evidence = rim.evidence - model_evidence
+    merits = model_evidence + 0.2 * edge_evidence + 20 * rim.coverage / rim.visible + 0.75 * np.log(rim.contrast)
+    unexpected_ovality = min(ovality(rim), CIRCLE_OVALITY) * (model_evidence == 0)
+    flaws = 30 * (unexpected_ovality + rim.blur / rim.radius) + 5 * np.log(max(rim.lean, 0.03))
     return merits - flaws + 0.6 * (rim.hint != NO_HINT)
 
 
 @step
-def _is_another(pyramid: Pyramid, found: Candidates, rim: Record) -> bool:
-    """Whether a rim is of none of the parts that are kept. If so, it is weighed beside them."""
-    is_whole = is_crisp(rim) and rim.evidence > 0
-    reach = (_MAX_APART / (1 - _MAX_APART) if is_whole else 1 + _PEER) * (rim.radius + length(rim.oval))
+def _weigh_if_distinct(pyramid: Pyramid, found: Candidates, rim: Record) -> bool:
+    """Return False if a rim is a duplicate, body, base or shadow of a kept rim.
+
+    Otherwise update its evidence for the arcs that the kept rims hide or share, and return True.
+    """
+    is_certain = is_crisp(rim) and rim.evidence > 0  # then it can only be a duplicate, so fewer cells are searched
+    reach_radii = _MAX_CENTRE_DISTANCE / (1 - _MAX_CENTRE_DISTANCE) if is_certain else 1 + _MAX_SIZE_RATIO
+    reach = reach_radii * (rim.radius + length(rim.oval))
     top, left = _cell(found, rim.centre - complex(reach, reach))
     bottom, right = _cell(found, rim.centre + complex(reach, reach))
     covered = shared = uint64(0)
@@ -166,20 +193,21 @@ def _is_another(pyramid: Pyramid, found: Candidates, rim: Record) -> bool:
         for column in range(left, right + 1):
             index = found.first_in_cell[row, column]
             while index != _NONE:
-                other, index = found.rims[index], found.next_in_cell[index]
-                if _are_one(rim, other):
+                other = found.rims[index]
+                index = found.next_in_cell[index]
+                if _are_duplicates(rim, other):
                     other.hint = max(rim.hint, other.hint)
                     return False
-                if not is_whole and (is_body(rim, other) or is_base(pyramid, rim, other)):
+                if not is_certain and (is_body(rim, other) or is_base(pyramid, rim, other)):
                     return False
-                if not is_whole and _may_overlap(rim, other):
-                    inside, along = _meet(rim, other)
+                if not is_certain and _may_overlap(rim, other):
+                    inside, along = _overlap(rim, other)
                     if count_bits(inside) > SECTORS // 8 and is_shadow(pyramid, rim, other):
                         return False
                     shared |= along
                     covered |= inside
                     is_on_part |= holds(other, rim.centre.real, rim.centre.imag, 0.85)
-    if is_on_part:  # its tones are that part's, and say nothing
+    if is_on_part:  # its tones are those of the part under it, so the part model must not count them as evidence
         rim.misfit = MOST_MISFIT
     if covered | shared or is_on_part:
         weigh(rim, girth(rim) / (1 << rim.level), rim.radius, covered, shared)
@@ -188,21 +216,24 @@ def _is_another(pyramid: Pyramid, found: Candidates, rim: Record) -> bool:
 
 @inline
 def _may_overlap(rim: Record, other: Record) -> bool:
-    """They are of like size, and neither lies within the other."""
-    apart, reach = length(rim.centre - other.centre), rim.radius + other.radius + length(rim.oval) + length(other.oval)
-    is_peer = rim.radius < _PEER * other.radius and other.radius < _PEER * rim.radius
-    return is_peer and _MAX_APART * min(rim.radius, other.radius) * 0.5 < apart < reach + rim_width(rim)
+    """Whether two rims are of similar size and near enough to touch, but are not concentric."""
+    distance = length(rim.centre - other.centre)
+    touching_distance = rim.radius + other.radius + length(rim.oval) + length(other.oval)
+    concentric_distance = _MAX_CENTRE_DISTANCE * min(rim.radius, other.radius) * 0.5
+    is_similar_size = rim.radius < _MAX_SIZE_RATIO * other.radius and other.radius < _MAX_SIZE_RATIO * rim.radius
+    return is_similar_size and concentric_distance < distance < touching_distance + rim_width(rim)
 
 
 @step
-def _meet(rim: Record, other: Record) -> tuple[uint64, uint64]:
-    """The sectors of a rim that lie within the other, and those that run along its outline."""
-    width, back = max(rim_width(rim), rim_width(other), 2.0), rim.centre - other.centre
+def _overlap(rim: Record, other: Record) -> tuple[uint64, uint64]:
+    """Return bit masks of the sectors of a rim that lie inside the other, and of those that run along its outline."""
+    width = max(rim_width(rim), rim_width(other), 2.0)
+    offset = rim.centre - other.centre
     inside = along = uint64(0)
     for first in range(0, SECTORS, LANES):
         cos, sin = load(SECTOR_COS, first, LANES), load(SECTOR_SIN, first, LANES)
         x, y = spokes(rim, cos, sin, 1 + rim.correction / rim.radius)
-        outside, _, _, nx, ny = locate(other, back.real + x, back.imag + y)
+        outside, _, _, nx, ny = locate(other, offset.real + x, offset.imag + y)
         outside -= other.correction
         inside |= bits(outside < width) << uint64(first)
         along |= bits((abs(outside) < width) & (abs(nx * cos + ny * sin) > 0.9)) << uint64(first)
@@ -210,51 +241,58 @@ def _meet(rim: Record, other: Record) -> tuple[uint64, uint64]:
 
 
 @step
-def _are_one(rim: Record, other: Record) -> bool:
+def _are_duplicates(rim: Record, other: Record) -> bool:
+    """Whether two rims are fits to the same outline of one part."""
     width = max(rim_width(rim), rim_width(other), 2.0)
-    radius, apart = max(rim.radius, other.radius), length(rim.centre - other.centre)
+    radius = max(rim.radius, other.radius)
+    distance = length(rim.centre - other.centre)
     size_difference = abs(rim.radius + rim.correction - other.radius - other.correction)
     shape_difference = length(rim.oval - other.oval)
-    gap = size_difference - apart - shape_difference  # where the outlines come nearest
-    if apart > _MAX_APART * radius or gap > max(width, _CLOSE * radius):
+    gap = size_difference - distance - shape_difference  # where the outlines come nearest
+    if distance > _MAX_CENTRE_DISTANCE * radius or gap > max(width, _MAX_GAP * radius):
         return False
-    if _bound_a_ring(rim, other, apart + shape_difference):
+    if _are_rims_of_a_ring(rim, other, distance + shape_difference):
         return False
-    if _are_apart(rim, other):
+    if _are_side_by_side(rim, other):
         return False
     if size_difference < _SIMILAR_SIZE * radius and not (_is_clean(rim) and _is_clean(other)):
         return True
-    return count_bits(_meet(rim, other)[1] & rim.seen) > _MAX_SHARED * count_bits(rim.seen)
+    _, along = _overlap(rim, other)
+    return count_bits(along & rim.seen) > _MAX_SHARED_ARCS * count_bits(rim.seen)
 
 
 @inline
-def _are_apart(rim: Record, other: Record) -> bool:
-    """Long ovals that lie side by side have near centres too."""
-    step = rim.centre - other.centre
-    across = other.radius * step - other.oval * step.conjugate()
+def _are_side_by_side(rim: Record, other: Record) -> bool:
+    """Whether the centres are far apart for the other rim's shape. Those of long ovals side by side are near in pixels.
+
+    The offset is mapped to where the other rim is the unit circle. The map's divisor is moved to the limit's side.
+    """
+    offset = rim.centre - other.centre
+    mapped_offset = other.radius * offset - other.oval * offset.conjugate()
+    divisor = other.radius**2 - length(other.oval) ** 2
+    return length(mapped_offset) > _MAX_CENTRE_DISTANCE * max(rim.radius / other.radius, 1.0) * divisor * 1.2
+
+
+@inline
+def _are_rims_of_a_ring(rim: Record, other: Record, misalignment_px: float) -> bool:
+    """Whether two rims are complete, concentric and of opposite polarity, and not just the sides of one thin line."""
+    polarity_product = 0.0
+    for plane in range(3):
+        polarity_product += rim.polarity[plane] * other.polarity[plane]
+    wall_px = abs(rim.radius + rim.correction - other.radius - other.correction)
+    are_complete = rim.coverage > CLEAN_SHARE * rim.visible and other.coverage > CLEAN_SHARE * other.visible
     return (
-        length(across)
-        > _MAX_APART * max(rim.radius / other.radius, 1.0) * (other.radius**2 - length(other.oval) ** 2) * 1.2
+        polarity_product < 0 and are_complete and wall_px > 2.3 * (1 << max(rim.level, other.level)) + misalignment_px
     )
 
 
 @inline
-def _bound_a_ring(rim: Record, other: Record, misfit: float) -> bool:
-    """Whether they are complete, concentric and of opposite polarity, and not just the sides of one thin line."""
-    accord = 0.0
-    for plane in range(3):
-        accord += rim.polarity[plane] * other.polarity[plane]
-    wall = abs(rim.radius + rim.correction - other.radius - other.correction)
-    are_whole = rim.coverage > CLEAN_SHARE * rim.visible and other.coverage > CLEAN_SHARE * other.visible
-    return accord < 0 and are_whole and wall > 2.3 * (1 << max(rim.level, other.level)) + misfit
-
-
-@inline
 def _is_clean(rim: Record) -> bool:
-    return rim.lean < 0.5 * _CLEAN_LEAN or is_crisp(rim)
+    """Whether a rim is crisp, or else its edges follow its outline very closely, however little of it is seen."""
+    return rim.lean < 0.5 * _MAX_CRISP_LEAN or is_crisp(rim)
 
 
 @inline
 def is_crisp(rim: Record) -> bool:
-    """Most of it shows, and its edges run closely along its outline."""
-    return rim.coverage > CLEAN_SHARE * rim.visible and rim.lean < _CLEAN_LEAN
+    """Whether most of a rim is seen, and its edges follow its outline closely."""
+    return rim.coverage > CLEAN_SHARE * rim.visible and rim.lean < _MAX_CRISP_LEAN

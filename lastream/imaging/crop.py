@@ -1,4 +1,4 @@
-"""Rectangles cut from an image, and shrunk so that the work on a large part is bounded. Positions are x + iy."""
+"""Rectangles cut from an image, and shrunk to bound the work on a large part. Positions are complex: x + iy."""
 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeVar
@@ -15,7 +15,7 @@ _Positions = TypeVar("_Positions", complex, np.ndarray)
 
 
 class Crop(NamedTuple):
-    """Pixels, and where in the image they come from.
+    """A rectangle of pixels, with the mapping between its positions and those of the whole image.
 
     >>> crop = Crop.of(np.zeros((100, 200), np.uint8), np.s_[10:51, 20:61]).shrunk(4)
     >>> crop.pixels.shape, crop.to_image(1 + 0j)
@@ -24,18 +24,19 @@ class Crop(NamedTuple):
 
     pixels: np.ndarray
     origin: complex  # the position in the image of the centre of pixel (0, 0)
-    shrink: int = 1  # how many of the image's pixels make the side of one of these
+    shrink: int = 1  # the side of one of its pixels, in pixels of the image
 
     @classmethod
     def of(cls, image: np.ndarray, box: Box = np.s_[0:, 0:]) -> "Crop":
-        """The pixels are not copied, unless their bytes are swapped."""
+        """Cut a box from an image. The pixels are copied only if they are not in native byte order."""
         return cls(in_native_order(image[box]), complex(box[1].start, box[0].start))
 
     def converted(self, convert: Callable[[np.ndarray], np.ndarray]) -> "Crop":
+        """Return the crop with a function applied to its pixels. The function must keep their height and width."""
         return Crop(convert(self.pixels), self.origin, self.shrink)
 
     def shrunk(self, factor: int) -> "Crop":
-        """Average blocks of this side, of which at least one must fit. Leftover rows and columns are dropped."""
+        """Average square blocks of `factor` pixels a side. At least one must fit, and leftover pixels are dropped."""
         if factor == 1:
             return self
         height, width = self.pixels.shape[0] // factor, self.pixels.shape[1] // factor
@@ -51,19 +52,20 @@ class Crop(NamedTuple):
 
 
 def crop_box(shape: tuple[int, ...], x: float, y: float, reach_px: float) -> Box:
-    """The rows and columns within reach of a position, as far as an image of this shape goes."""
-    top, left = min(max(int(y - reach_px), 0), shape[0]), min(max(int(x - reach_px), 0), shape[1])
-    bottom, right = max(min(int(y + reach_px) + 2, shape[0]), 0), max(min(int(x + reach_px) + 2, shape[1]), 0)
+    """Return the rows and columns within reach of a position, clipped to an image of this shape."""
+    height, width = shape[:2]
+    top, left = min(max(int(y - reach_px), 0), height), min(max(int(x - reach_px), 0), width)
+    bottom, right = max(min(int(y + reach_px) + 2, height), 0), max(min(int(x + reach_px) + 2, width), 0)
     return slice(top, bottom), slice(left, right)
 
 
 def distance_to_border(shape: tuple[int, ...], x: float, y: float) -> float:
-    """From a position to the nearest outermost row or column of an image of this shape."""
+    """Return the distance from a position to the nearest border pixel of an image of this shape."""
     return min(x, y, shape[1] - 1 - x, shape[0] - 1 - y)
 
 
 def grey_crop(image: np.ndarray, shrink: int, box: Box = np.s_[0:, 0:]) -> Crop:
-    """One float32 plane in the image's own levels. A box that misses the image gives one black pixel."""
+    """Return a shrunk grey crop, as float32 in the image's own levels. A box off the image gives one black pixel."""
     crop = Crop.of(image, box)
     if min(crop.pixels.shape[:2]) < shrink:
         return Crop(np.zeros((1, 1), np.float32), crop.origin, shrink)
@@ -71,12 +73,14 @@ def grey_crop(image: np.ndarray, shrink: int, box: Box = np.s_[0:, 0:]) -> Crop:
 
 
 def grey_crop_around(image: np.ndarray, shrink: int, x: float, y: float, reach_px: float) -> Crop:
+    """Return a `grey_crop` of the square within reach of a position."""
     return grey_crop(image, shrink, _square(int(x - reach_px), int(y - reach_px), int(2 * reach_px) + 2))
 
 
 def grey_tiles(image: np.ndarray, shrink: int, overlap_px: float) -> Iterator[Crop]:
-    """Crops that cover the image. An object no larger than the overlap lies wholly in at least one."""
-    step, overlap = _TILE_PX * shrink, int(overlap_px)
+    """Yield grey crops that cover the image. An object no larger than the overlap lies wholly in at least one."""
+    step = _TILE_PX * shrink
+    overlap = int(overlap_px)
     for top in range(0, max(image.shape[0] - overlap, 1), step):
         for left in range(0, max(image.shape[1] - overlap, 1), step):
             yield grey_crop(image, shrink, _square(left, top, step + overlap))
@@ -88,4 +92,5 @@ def _square(left: int, top: int, side: int) -> Box:
 
 def _grey(pixels: np.ndarray) -> np.ndarray:
     pixels = np.ascontiguousarray(pixels, pixels.dtype.newbyteorder("="))
-    return cv2.cvtColor(pixels, cv2.COLOR_BGR2GRAY) if pixels[0, 0].size > 1 else pixels.reshape(pixels.shape[:2])
+    is_colour = pixels[0, 0].size > 1
+    return cv2.cvtColor(pixels, cv2.COLOR_BGR2GRAY) if is_colour else pixels.reshape(pixels.shape[:2])

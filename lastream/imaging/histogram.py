@@ -19,9 +19,10 @@ class HistogramFeatures(NamedTuple):
 
 
 def histogram(image: np.ndarray, mask: np.ndarray | None = None) -> np.ndarray:
-    """The share of the pixels at each of 256 grey levels. Pixels where the mask is 0 are left out.
+    """Return the share of the pixels at each of 256 grey levels. Pixels where the mask is 0 are left out.
 
-    A 16-bit image is scaled by its own white level, so pass a crop through `grey_levels` with its frame's level first.
+    A 16-bit image is scaled by its own white level, which in a crop may differ from its frame's. So convert a crop
+    first, by `grey_levels` with the frame's white level.
     """
     levels = image if image.dtype == np.uint8 and image.ndim == 2 else grey_levels(image)
     if mask is not None and mask.shape != levels.shape:
@@ -35,16 +36,17 @@ def histogram(image: np.ndarray, mask: np.ndarray | None = None) -> np.ndarray:
 
 
 def histogram_features(shares: np.ndarray) -> HistogramFeatures:
-    """The moments and energy of a `histogram`. Skewness and kurtosis are 0 where all pixels are alike."""
+    """Return the moments and energy of a `histogram`. Skewness and kurtosis are 0 where all pixels are alike."""
     levels = np.arange(len(shares))
     mean = float(shares @ levels)
     variance, third, fourth = (float(shares @ (levels - mean) ** power) for power in (2, 3, 4))
-    skewness, kurtosis = (third / variance**1.5, fourth / variance**2 - 3) if variance else (0.0, 0.0)
+    skewness = third / variance**1.5 if variance else 0.0
+    kurtosis = fourth / variance**2 - 3 if variance else 0.0
     return HistogramFeatures(mean, variance, skewness, kurtosis, float(shares @ shares))
 
 
 def histogram_distance(first: np.ndarray, second: np.ndarray) -> float:
-    """How many grey levels the pixels must change on average to turn one `histogram` into the other.
+    """Return by how many grey levels the pixels must change on average to turn one `histogram` into the other.
 
     This is the earth mover's distance: the absolute difference of the cumulative histograms. Comparing the histograms
     bin by bin would give the greatest distance as soon as two narrow peaks separate, however little.

@@ -5,29 +5,38 @@ import numpy as np
 from lastream.kernels.jit import float32, int32, step
 from lastream.kernels.simd import LANES, Vector, bits, convert, count_bits, full, greatest, lane, load, ramp, where
 
-_HALVINGS = 14
+_BISECTIONS = 14
 
 
 @step
 def ranked(values: Vector, rank: int) -> float:
-    """The lane that would have this index if they were sorted."""
-    below = convert(values < values, int32)
+    """Return the value that would have index `rank` if the lanes were sorted."""
+    smaller_count = convert(values < values, int32)  # zeros, with as many lanes as `values`
     for i in range(len(values)):
-        below += convert(values > lane(values, i), int32)
-    return greatest(where(below <= rank, values, -np.inf))
+        smaller_count += convert(values > lane(values, i), int32)
+    return greatest(where(smaller_count <= rank, values, -np.inf))
 
 
 @step
 def quantile(values: np.ndarray, count: int, share: float) -> float:
-    """Of the first `count` floats, to a small share of their range. The array has room for whole vectors."""
-    least = most = full(values[0], float32, LANES)
+    """Return a quantile of the first `count` floats, by bisection, to within 2**-14 of their range.
+
+    The array must have room for whole vectors.
+    """
+    minima = maxima = full(values[0], float32, LANES)
     for i in range(0, count, LANES):
-        own = where(ramp(int32, LANES) < count - i, load(values, i, LANES), values[0])
-        least, most = min(least, own), max(most, own)
-    low, high, rank = -greatest(-least), greatest(most), int(share * count)
-    for _ in range(_HALVINGS):
-        middle, below = (low + high) / 2, 0
+        chunk = where(ramp(int32, LANES) < count - i, load(values, i, LANES), values[0])
+        minima, maxima = min(minima, chunk), max(maxima, chunk)
+    low, high = -greatest(-minima), greatest(maxima)
+    rank = int(share * count)
+    for _ in range(_BISECTIONS):
+        middle = (low + high) / 2
+        below = 0
         for i in range(0, count, LANES):
-            below += count_bits(bits((ramp(int32, LANES) < count - i) & (load(values, i, LANES) < middle)))
-        low, high = (middle, high) if below <= rank else (low, middle)
+            is_in_use = ramp(int32, LANES) < count - i
+            below += count_bits(bits(is_in_use & (load(values, i, LANES) < middle)))
+        if below <= rank:
+            low = middle
+        else:
+            high = middle
     return low

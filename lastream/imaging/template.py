@@ -22,12 +22,16 @@ class Match(NamedTuple):
 def score_map(
     image: np.ndarray, template: np.ndarray, measure: Measure = "normalised", centred: bool = False
 ) -> np.ndarray:
-    """The score with the template's top left corner at each [y, x] where all of it lies in the image.
+    """Return the score with the template's top left corner at each [y, x] where all of it lies in the image.
 
-    With g the image under the template t: `euclidean` is sqrt(sum (g - t)^2), `absolute` sum |g - t|, `correlation`
-    sum g t, and `normalised` that over sqrt(sum g^2 sum t^2), which is nearly 1 even where the image is blank.
+    With t the template and g the image under it, the measures are:
+
+    - `euclidean`: sqrt(sum (g - t)^2). Lower is better.
+    - `absolute`: sum |g - t|. Lower is better.
+    - `correlation`: sum g t. Higher is better.
+    - `normalised`: sum g t / sqrt(sum g^2 sum t^2). Higher is better, but even a blank image scores nearly 1.
+
     `centred` first subtracts the means of g and t, so that brightness does not count and a blank correlates at 0.
-    Lower is better for the first two measures, and higher for the others.
     """
     if measure not in MEASURES:
         raise InputError(f"The measure must be one of {', '.join(MEASURES)}, not {measure!r}.")
@@ -39,52 +43,63 @@ def score_map(
     if centred:
         image, template = image - image.mean(), template - template.mean()
     if measure == "absolute":
-        return _absolute(image, template, centred)
+        return _absolute_differences(image, template, centred)
     products = cv2.matchTemplate(image, template, cv2.TM_CCORR).astype(np.float64)
     if measure == "correlation":
         return products
-    squares = spread = _box_sums(np.square(image, dtype=np.float64), template.shape)
+    sums_of_squares = _box_sums(np.square(image, dtype=np.float64), template.shape)
+    image_energy = sums_of_squares
     if centred:
-        spread = squares - _box_sums(image, template.shape) ** 2 / template.size
-    own = np.square(template, dtype=np.float64).sum()
+        image_energy = sums_of_squares - _box_sums(image, template.shape) ** 2 / template.size
+    template_energy = np.square(template, dtype=np.float64).sum()
     if measure == "euclidean":
-        return np.sqrt(np.maximum(spread - 2 * products + own, 0))
-    varies = spread * own > _FLAT * (squares + template.size) * own
-    return np.clip(products / np.sqrt(np.where(varies, spread * own, np.inf)), -1, 1)
+        return np.sqrt(np.maximum(image_energy - 2 * products + template_energy, 0))
+    energies = image_energy * template_energy
+    neither_is_blank = energies > _FLAT * (sums_of_squares + template.size) * template_energy
+    return np.clip(products / np.sqrt(np.where(neither_is_blank, energies, np.inf)), -1, 1)
 
 
 def best_match(image: np.ndarray, template: np.ndarray, measure: Measure = "normalised", centred: bool = True) -> Match:
-    """Where the template fits best, to a fraction of a pixel. The arguments are those of `score_map`."""
+    """Return where the template fits best, to a fraction of a pixel. The arguments are those of `score_map`."""
     scores = score_map(image, template, measure, centred)
-    # Near its minimum, the squared Euclidean distance is a parabola and the absolute difference is a V.
-    merits = {"euclidean": -np.square(scores), "absolute": -scores}.get(measure, scores)
+    if measure == "euclidean":
+        merits = -np.square(scores)  # the square is a parabola near its minimum
+    elif measure == "absolute":
+        merits = -scores
+    else:
+        merits = scores
     row, column = divmod(int(merits.argmax()), merits.shape[1])
-    x = column + _offset(merits[row], column, measure) + (template.shape[1] - 1) / 2
-    y = row + _offset(merits[:, column], row, measure) + (template.shape[0] - 1) / 2
+    x = column + _subpixel_offset(merits[row], column, measure) + (template.shape[1] - 1) / 2
+    y = row + _subpixel_offset(merits[:, column], row, measure) + (template.shape[0] - 1) / 2
     return Match(x, y, float(scores[row, column]))
 
 
-def _offset(merits: np.ndarray, index: int, measure: Measure) -> float:
+def _subpixel_offset(merits: np.ndarray, index: int, measure: Measure) -> float:
+    """Return the offset from the highest sample to the peak between its neighbours, or 0 at either end.
+
+    The peak is taken to be a parabola, except that of the absolute difference, which is pointed like a V.
+    """
     if not 0 < index < len(merits) - 1:
         return 0.0
-    return _peak_offset(merits[index - 1], merits[index], merits[index + 1], pointed=measure == "absolute")
-
-
-def _peak_offset(before: float, at: float, after: float, pointed: bool = False) -> float:
-    """From the highest of three even samples to the top of the parabola through them, or of the V if `pointed`."""
-    drop = at - min(before, after) if pointed else 2 * at - before - after
+    before, at, after = merits[index - 1 : index + 2]
+    drop = at - min(before, after) if measure == "absolute" else 2 * at - before - after
     return float((after - before) / (2 * drop)) if drop > 0 else 0.0
 
 
 def _box_sums(image: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    sums, (height, width) = cv2.integral(image, sdepth=cv2.CV_64F), shape
+    """Return the sum of the image under a box of this shape, at each position where the box fits."""
+    sums = cv2.integral(image, sdepth=cv2.CV_64F)
+    height, width = shape
     return sums[height:, width:] - sums[:-height, width:] - sums[height:, :-width] + sums[:-height, :-width]
 
 
-def _absolute(image: np.ndarray, template: np.ndarray, centred: bool) -> np.ndarray:
-    """An FFT cannot speed this sum up, so loop over the positions or the template's pixels, whichever are fewer."""
+def _absolute_differences(image: np.ndarray, template: np.ndarray, centred: bool) -> np.ndarray:
+    """Return the sum of absolute differences at each position.
+
+    An FFT cannot speed this sum up, so it loops over the positions or the template's pixels, whichever are fewer.
+    """
     height, width = template.shape
-    means = _box_sums(image, template.shape) * (centred / template.size)
+    means = _box_sums(image, template.shape) * (centred / template.size)  # zeros unless centred
     scores = np.zeros(means.shape)
     if scores.size <= template.size:
         for y, x in np.ndindex(scores.shape):

@@ -10,7 +10,7 @@ from lastream.values.geometry import Circle
 
 
 @pytest.mark.parametrize("radius", [40, 300])
-def test_the_rings_of_an_oval_are_level_at_any_size(radius):
+def test_each_ring_follows_the_oval_at_any_size(radius):
     pose = Circle(2.0 * radius, 1.9 * radius, radius, oval=0.1 * radius * np.exp(0.7j))
     rows, columns = np.indices((4 * radius, 4 * radius))
     image = np.rint(150 * np.abs(in_radii(pose, columns + 1j * rows))).clip(0, 255).astype(np.uint8)
@@ -20,5 +20,6 @@ def test_the_rings_of_an_oval_are_level_at_any_size(radius):
 
 
 def test_from_radii_and_in_radii_undo_each_other():
-    pose, units = Circle(5.0, 7.0, 30.0, oval=3 - 4j), directions(16)
+    pose = Circle(5.0, 7.0, 30.0, oval=3 - 4j)
+    units = directions(16)
     assert in_radii(pose, from_radii(pose, 0.8, units)) == pytest.approx(0.8 * units)

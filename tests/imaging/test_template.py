@@ -9,7 +9,7 @@ from lastream.imaging.histogram import histogram, histogram_distance, histogram_
 from lastream.imaging.template import MEASURES, best_match, score_map
 from lastream.values.errors import InputError
 
-TWINS = {
+FORMULAS = {
     "euclidean": lambda g, t: np.sqrt(((g - t) ** 2).sum()),
     "absolute": lambda g, t: np.abs(g - t).sum(),
     "correlation": lambda g, t: (g * t).sum(),
@@ -27,7 +27,7 @@ def test_scores_match_the_formulas(measure, centred, shape):
     assert scores.shape == (17 - shape[0], 21 - shape[1])
     for y, x in np.ndindex(scores.shape):
         pair = [each.astype(float) for each in (image[y : y + shape[0], x : x + shape[1]], template)]
-        expected = TWINS[measure](*(each - centred * each.mean() for each in pair))
+        expected = FORMULAS[measure](*(each - centred * each.mean() for each in pair))
         assert scores[y, x] == pytest.approx(expected, rel=1e-4, abs=0.2 if measure == "correlation" else 1e-4)
 
 
@@ -41,13 +41,13 @@ def test_the_best_place_is_found_between_pixels(measure):
     assert (match.x, match.y) == pytest.approx((31.3, 22.6), abs=0.05)
 
 
-def test_a_blank_scores_nothing_only_when_centred():
+def test_a_blank_scores_zero_only_when_centred():
     blank, template = np.full((20, 20), 200, np.uint8), 200 - 60 * np.eye(9, dtype=np.uint8)
     assert score_map(blank, template).min() > 0.99
     assert best_match(blank, template).score == best_match(template, blank[:5, :5]).score == 0
 
 
-def test_a_deep_template_is_scaled_to_an_8_bit_image():
+def test_a_16_bit_template_is_scaled_to_an_8_bit_image():
     image = np.random.default_rng(0).integers(0, 256, (16, 20), np.uint8)
     assert score_map(image, image[2:9, 3:9].astype(np.uint16) * 257, "absolute")[2, 3] == pytest.approx(0, abs=0.01)
 
@@ -61,8 +61,10 @@ def test_bad_arguments_are_named():
 
 def test_histogram_features_and_distance_match_those_of_the_pixels():
     rng = np.random.default_rng(1)
-    image, mask = rng.gamma(2, 15, (40, 40)).astype(np.uint8), rng.random((40, 40)) < 0.6
-    pixels, shares = image[mask].astype(float), histogram(image.astype(np.uint16) * 257, mask)
+    image = rng.gamma(2, 15, (40, 40)).astype(np.uint8)
+    mask = rng.random((40, 40)) < 0.6
+    pixels = image[mask].astype(float)
+    shares = histogram(image.astype(np.uint16) * 257, mask)
     energy = (pixels[:, None] == pixels).mean()
     expected = (pixels.mean(), pixels.var(), stats.skew(pixels), stats.kurtosis(pixels), energy)
     assert histogram_features(shares) == pytest.approx(expected)
