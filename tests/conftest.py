@@ -15,16 +15,16 @@ class Outcome(NamedTuple):
 
 
 def pytest_configure(config):
-    """Compile once, on all cores, and not in every worker."""
+    """Compile the kernels once, on all cores, before the workers start. Otherwise each worker would."""
     if config.getoption("numprocesses") and not hasattr(config, "workerinput"):
         from lastream.kernels.loading import kernel_groups, load_kernels
 
-        load_kernels(kernel_groups("la", True), print)
+        load_kernels(kernel_groups("la", gauging=True), print)
 
 
 @pytest.fixture(scope="session", autouse=True)
 def opencv_options():
-    """FFmpeg reads its options once, and any test may write a video before the product opens one."""
+    """Set FFmpeg's options first: it reads them once, and a test may write a video before the product opens one."""
     from lastream.sources.opencv import configure_opencv
 
     configure_opencv()
@@ -49,7 +49,7 @@ def cli(monkeypatch, capsys, tmp_path):
 
 @pytest.fixture
 def record(tmp_path):
-    """Options that record, however little room the disk has."""
+    """The options of a command that records, however little room the disk has. The last is the job file."""
     (tmp_path / "any-disk.yaml").write_text("record: {min_free_mb: 0}")
     return "--record", "--config", tmp_path / "any-disk.yaml"
 

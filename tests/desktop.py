@@ -1,4 +1,4 @@
-"""What a person's desktop does to a program: it keeps files open, and presses the keys that stop it."""
+"""Imitates what a user does to a program: keeping its files open in Excel, and pressing the keys that stop it."""
 
 import ctypes
 import errno
@@ -13,10 +13,10 @@ from unittest import mock
 import psutil
 
 WINDOWS = sys.platform == "win32"
-# The keys, and closing the console, as Windows's events or as signals.
+# The ways to stop a program from its console, as Windows's console events or as signals.
 STOP_KEYS = {"ctrl-c": 0, "ctrl-break": 1} if WINDOWS else {"ctrl-c": signal.SIGINT}
 STOP_KEYS["close"] = 2 if WINDOWS else signal.SIGTERM  # SIGHUP may be ignored, as under nohup
-# Options of Popen for a program that `press` can reach, and nothing else with it.
+# Options of Popen that give a program its own console or session, so that `press` stops nothing else.
 OWN_CONSOLE = {"creationflags": subprocess.CREATE_NO_WINDOW} if WINDOWS else {"start_new_session": True}
 SEND_CTRL_C = """
 import ctypes, signal, sys
@@ -25,11 +25,14 @@ kernel = ctypes.windll.kernel32
 kernel.FreeConsole()
 sys.exit(not (kernel.AttachConsole(int(sys.argv[1])) and kernel.GenerateConsoleCtrlEvent(0, 0)))
 """
-READ, WRITE, SHARE_READ, SHARE_WRITE, OPEN_EXISTING = 0x80000000, 0x40000000, 1, 2, 3
+# Constants of Windows's CreateFile.
+READ, WRITE = 0x80000000, 0x40000000
+SHARE_READ, SHARE_WRITE = 1, 2
+OPEN_EXISTING = 3
 
 
 def press(key, process):
-    """As from the keyboard, it reaches the program's children too."""
+    """Send one of STOP_KEYS to a process and its children, as the keyboard would."""
     if not WINDOWS:
         os.killpg(process.pid, STOP_KEYS[key])
     elif key == "ctrl-c":
@@ -41,25 +44,27 @@ def press(key, process):
 
 
 def _run_console_handlers(pid, event):
-    """Wine 8's console sends only Ctrl-C. This does what Windows's does: it runs CtrlRoutine on a new thread."""
+    """Run CtrlRoutine on a new thread of a process, as Windows's console does. Wine 8's sends only Ctrl-C."""
     import _winapi
 
     handle = _winapi.OpenProcess(_winapi.PROCESS_ALL_ACCESS, False, pid)
-    routine, pointer = ctypes.windll.kernelbase.CtrlRoutine, ctypes.c_void_p
+    routine = ctypes.windll.kernelbase.CtrlRoutine
+    pointer = ctypes.c_void_p
     assert ctypes.windll.kernel32.CreateRemoteThread(pointer(handle), None, None, routine, pointer(event), 0, None)
     _winapi.CloseHandle(handle)
 
 
 @contextmanager
 def open_in_excel(path):
-    """Off Windows, this process gets the errors that Windows gives for replacing or deleting the file."""
-    with (_held_by_windows if WINDOWS else _held_by_mocks)(Path(path).absolute()):
+    """Hold a file open as Excel does. On other systems, mock Windows's errors for replacing or deleting it."""
+    hold = _held_by_windows if WINDOWS else _held_by_mocks
+    with hold(Path(path).absolute()):
         yield
 
 
 @contextmanager
 def _held_by_windows(path):
-    """It shuts out writers and deleters. If a writer has the file already, it is opened read-only."""
+    """Open a file so that nobody can write or delete it. If it is being written already, open it read-only."""
     import _winapi
 
     try:

@@ -1,4 +1,4 @@
-"""Camera SDKs and clusters look for others on every interface, so their tests run where there is only loopback."""
+"""Runs tests where the only network is loopback, as camera SDKs and clusters look for peers on every interface."""
 
 import os
 import socket
@@ -15,7 +15,7 @@ ISOLATED = ["unshare", "--net", *AS_ROOT, "sh", "-c", 'ip link set lo up && exec
 
 
 def has_only_loopback():
-    """As in the namespace that `run_isolated` makes, and in the one that .ci/windows gives to Wine."""
+    """Whether this runs in a network namespace, such as that of `run_isolated` or of .ci/windows."""
     return len(socket.if_nameindex()) == 1
 
 
@@ -27,9 +27,9 @@ def can_isolate():
 
 
 def run_isolated(package, tests, tmp_path):
-    """Runs a file of tests where there is only loopback, and gives the finished process."""
+    """Run a file of tests with only loopback, and return the finished process. Skip if that is impossible."""
     if os.environ.get("CI") != "true" and not (find_spec(package) and (has_only_loopback() or can_isolate())):
         pytest.skip(f"needs {package} and a network namespace")
-    within = [] if has_only_loopback() else ISOLATED
+    prefix = [] if has_only_loopback() else ISOLATED
     command = [sys.executable, "-m", "pytest", "-q", "--numprocesses", "0", "--basetemp", tmp_path / "inner", tests]
-    return subprocess.run([*within, *command], cwd=ROOT, capture_output=True, text=True, timeout=400, check=False)
+    return subprocess.run([*prefix, *command], cwd=ROOT, capture_output=True, text=True, timeout=400, check=False)

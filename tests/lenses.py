@@ -7,7 +7,8 @@ from lastream.simulation.boards import Pose, PrintedBoard
 
 SIZES = {"width_px": 640, "height_px": 400, "min_diameter_px": 50, "max_diameter_px": 70, "parts_in_view": 8}
 OPTICS = {"distortion": 0.06, "tilt_deg": 10, "tilt_direction_deg": 60, "camera_distance_mm": 200}
-CHESSBOARD, DOTS = PrintedBoard("chessboard", 11, 7, 9.0), PrintedBoard("dots", 11, 7, 9.0)
+CHESSBOARD = PrintedBoard("chessboard", 11, 7, 9.0)
+DOTS = PrintedBoard("dots", 11, 7, 9.0)
 
 
 def camera(**changes):
@@ -16,6 +17,6 @@ def camera(**changes):
 
 @cache
 def board_pictures(board):
-    """The first lies on the belt, and the others lean."""
+    """Return pictures of a board. In the first it lies on the belt, and in the others it is tilted."""
     poses = [Pose(), *board.hand_held(camera(), 8)]
     return [board.render(camera(), pose, number) for number, pose in enumerate(poses)]

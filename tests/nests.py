@@ -15,6 +15,7 @@ TRIGGERED = {"counting": {"mode": "triggered", "expect_parts": 1}}
 
 
 def nest(*radii, x=100.0, seed=0):
+    """Return a picture of washers of these radii in a row, the first at `x`."""
     image = canvas(size=SIZE)
     for number, radius in enumerate(radii):
         image = paint(image, x + 110 * number, 100, ring(radius, radius / 2), 190)
@@ -22,10 +23,12 @@ def nest(*radii, x=100.0, seed=0):
 
 
 def sized(radius):
+    """Return a recipe for washers of this radius."""
     return {"outer_diameter_px": {"nominal": 2 * radius, "tolerance": 1}, "rim_defect_px": {"max": 1.5}}
 
 
 def saved(folder, images):
+    """Write the images to a new folder, and return the folder."""
     folder.mkdir(parents=True)
     for index, image in enumerate(images):
         cv2.imwrite(str(folder / f"{index:04}.png"), image)
@@ -34,7 +37,7 @@ def saved(folder, images):
 
 @contextmanager
 def running(source, job, out, **options):
-    """A run that is ready. Afterwards it has its `summary`."""
+    """Start a run, and yield it once it is ready. After the block it is finished, and has a `summary`."""
     run = Run(source, Job.of(job), RunOptions(out=out, **options))
     run.station.start()
     try:

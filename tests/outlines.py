@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-FINE = 4  # samples across a pixel
+OVERSAMPLING = 4  # samples across a pixel
 
 
 def box(z, x, y, half_length, half_width):
@@ -29,7 +29,7 @@ def printed(z, places=MARKS):
     return (abs(z) < 1) * (1 - 0.6 * ink)
 
 
-# Each tells the material at places z, in radii. The centroid of what the outer border encloses is at 0.
+# Each says whether there is material at the complex positions z, in radii. The filled outline's centroid is at 0.
 SHAPES = {
     "nut": lambda z: hexagon(z) & (abs(z) > 0.45),
     "bolt": lambda z: box(z, 0.5902, 0, 0.1801, 0.42) | box(z, -0.2898, 0, 0.7, 0.22),
@@ -41,10 +41,13 @@ SYMMETRY = {"nut": 6, "bolt": 1, "plate": 2, "keyway": 1, "bracket": 1}
 
 
 def scene(shape, rng, centre=None, angle_deg=0.0, radius=40, hidden=0.0, side=None, spare=None):
-    """`hidden` is the share of the outline under a cover, which keeps clear of the place `spare` on the part."""
+    """Return a picture of one part on a grainy belt.
+
+    `hidden` is the share of its outline under a cover. The cover keeps clear of `spare`, a position on the part.
+    """
     side = side or int(3.2 * radius)
     centre = complex(side / 2, side / 2) if centre is None else centre
-    axis = ((np.arange(side * FINE) + 0.5) / FINE - 0.5).astype(np.float32)
+    axis = ((np.arange(side * OVERSAMPLING) + 0.5) / OVERSAMPLING - 0.5).astype(np.float32)
     z = ((axis + 1j * axis[:, None] - centre) / radius * np.exp(-1j * np.radians(angle_deg))).astype(np.complex64)
     material = shape(z).astype(np.float32)
     levels = 50 + rng.uniform(110, 150) * material
@@ -56,7 +59,7 @@ def scene(shape, rng, centre=None, angle_deg=0.0, radius=40, hidden=0.0, side=No
 
 
 def cover(levels, z, material, share, spare, rng):
-    """A striped sheet with a straight or a cornered edge, of any level, pushed in until it hides that share."""
+    """Slide a striped sheet with a straight or pointed edge over the part, until it hides `share` of the outline."""
     solid = material.astype(np.uint8)
     contours = cv2.findContours(solid, cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)[0]
     points = np.concatenate([contour[:, 0] for contour in contours])
@@ -70,11 +73,13 @@ def cover(levels, z, material, share, spare, rng):
 
 
 def posed(shape, rng, radius=40, **options):
-    """A picture in a random pose, with the true centre and angle."""
-    centre, angle = complex(*(1.6 * radius + rng.uniform(-4, 4, 2))), rng.uniform(0, 360)
+    """Return a picture of a part in a random pose, with its true centre and angle."""
+    centre = complex(*(1.6 * radius + rng.uniform(-4, 4, 2)))
+    angle = rng.uniform(0, 360)
     return scene(shape, rng, centre, angle, radius, **options), centre, angle
 
 
 def angle_error(found, true, symmetry):
+    """Return the difference in degrees between two angles of a part with this order of rotational symmetry."""
     period = 360 / symmetry
     return abs((found - true + period / 2) % period - period / 2)

@@ -8,6 +8,7 @@ WASHER = ring(40, 20)
 
 
 def spot(radius, away, turn):
+    """A disc whose centre lies `away` from the part's, at the angle `turn`."""
     return lambda dx, dy: disc(radius)(dx - away * np.cos(turn), dy - away * np.sin(turn))
 
 
@@ -20,6 +21,8 @@ def minus(shape, less):
 
 
 def slit(width, turn):
+    """A straight cut from the centre outwards, at the angle `turn`."""
+
     def depth(dx, dy):
         place = (dx + 1j * dy) * np.exp(-1j * turn)
         return np.minimum(width / 2 - abs(place.imag), place.real)
@@ -28,7 +31,7 @@ def slit(width, turn):
 
 
 def flawed(kind, rim, height, turn):
-    """A round flaw of radius 4 that stands out of a rim, or cuts into it, by `height`."""
+    """A washer with a burr or a chip of radius 4, which stands out of a rim or cuts into it by `height`."""
     radius, outwards = (40, 1) if rim == "outer" else (20, -1)
     if kind == "burr":
         return plus(WASHER, spot(4, radius + outwards * (height - 4), turn))

@@ -18,7 +18,7 @@ SMALL = {"width_px": 320, "height_px": 200, "min_diameter_px": 40, "max_diameter
 
 
 def sim(**options):
-    """The source for a small simulated belt."""
+    """Return the source name of a small simulated belt."""
     return "sim:" + ",".join(f"{key}={value}" for key, value in (SMALL | options).items())
 
 
@@ -27,7 +27,7 @@ def belt(**options):
 
 
 def table(path):
-    """The rows of a CSV file, each of which must be whole."""
+    """Return the rows of a CSV file, and assert that each is complete."""
     text = Path(path).read_text(encoding="utf-8-sig")
     rows = list(csv.DictReader(text.splitlines()))
     assert text.endswith("\n")
@@ -44,15 +44,18 @@ def manifest(folder):
 
 
 def wait_until(condition, patience_s=60):
+    """Wait until the condition gives a true value, and return that value."""
     deadline = time.monotonic() + patience_s
-    while not (value := condition()):
+    while True:
+        value = condition()
+        if value:
+            return value
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.02)
-    return value
 
 
 def report(image, index=0, circles=(), **fields):
-    """What an output is given for a frame."""
+    """Return a `FrameReport`, which is what an output is given for a frame."""
     plain = {"track_ids": [None] * len(circles), "in_view": [], "parts": [], "process_ms": 1.0}
     result = Result(Frame(image, index, index / 60), [Circle(*c) for c in circles], **plain | fields)
     return FrameReport(result, 0.1, 1.1, DisplayStamp(time.perf_counter_ns()), trace_ms=(1.0, 1.1))

@@ -1,4 +1,4 @@
-"""Stills with exact truth, painted by area coverage and then blurred and made noisy."""
+"""Still pictures with exactly known shapes, which are painted by area coverage and then blurred and made noisy."""
 
 import cv2
 import numpy as np
@@ -9,7 +9,7 @@ def canvas(level=70, size=(240, 320)):
 
 
 def paint(image, x, y, depth, level=190):
-    """`depth(dx, dy)` is the distance inside the shape, which is centred on (x, y)."""
+    """Paint a shape centred on (x, y), and return the image. `depth(dx, dy)` is the distance inside the shape."""
     rows, columns = np.indices(image.shape)
     offsets = (-1 / 3, 0, 1 / 3)
     cover = np.mean(
@@ -44,11 +44,12 @@ def polygon(radius, sides, turn):
 
 
 def toothed(radius, teeth, depth):
-    """`depth` is half a tooth's height, as a share of the radius."""
+    """A gear. `depth` is half a tooth's height, as a share of the radius."""
     return lambda dx, dy: radius * (1 + depth * np.cos(teeth * np.arctan2(dy, dx) + 1)) - np.hypot(dx, dy)
 
 
 def expose(image, blur=0.8, noise=2.0, seed=0):
+    """Return the 8-bit picture that a camera would take, with blur and noise."""
     noisy = cv2.GaussianBlur(image, (0, 0), blur) + np.random.default_rng(seed).normal(0, noise, image.shape)
     return np.clip(np.rint(noisy), 0, 255).astype(np.uint8)
 
@@ -59,7 +60,7 @@ def grid_of_discs(columns, rows, radius=9, pitch=24):
 
 
 def assert_found(circles, truth, tolerance):
-    """Exactly the true circles, each within the tolerance in x, y and radius."""
+    """Assert that exactly the true circles were found, each within the tolerance in x, y and radius."""
     assert len(circles) == len(truth), circles
     found = np.array([circle[:3] for circle in circles])
     for true in truth:

@@ -35,27 +35,29 @@ def still(shape=WASHER):
     return expose(paint(canvas(size=(160, 200)), 90.3, 79.6, shape))
 
 
-def test_values_are_the_row_of_the_command_line(cli, tmp_path):
+def test_a_parts_values_equal_its_row_in_parts_csv(cli, tmp_path):
     job = tmp_path / "job.yaml"
     job.write_text(str(JOB | {"identify": {"describe": True}}))
     assert cli("run", source(**MIXED), "--config", job, "--out", "out").status == 0
-    rows, parts = (
-        table(tmp_path / "out/parts.csv"),
-        parts_of(lastream.Pipeline(job), lastream.open_source(source(**MIXED))),
-    )
+    rows = table(tmp_path / "out/parts.csv")
+    parts = parts_of(lastream.Pipeline(job), lastream.open_source(source(**MIXED)))
     assert {part.verdict for part in parts} == {"PASS", "FAIL"}
     for row, part in zip(rows, parts, strict=True):
         assert list(part.values) == list(row)
         for cell, value in zip(row.values(), part.values.values(), strict=True):
             if isinstance(value, float):
                 assert float(cell) == pytest.approx(value, abs=0.51 * 10 ** -len(cell.partition(".")[2]))
+            elif isinstance(value, bool):
+                assert cell == str(value).lower()
             else:
-                assert cell == {None: "", "True": "true", "False": "false"}.get(value and str(value), str(value))
+                assert cell == ("" if value is None else str(value))
 
 
 def test_a_reused_buffer_changes_no_part_and_no_earlier_result():
     images = [frame.image for frame in lastream.open_source(source(**MIXED))]
-    pipeline, buffer, results = lastream.Pipeline(JOB), np.empty_like(images[0]), []
+    pipeline = lastream.Pipeline(JOB)
+    buffer = np.empty_like(images[0])
+    results = []
     for image in images:
         buffer[:] = image
         results.append(pipeline.step(buffer))
@@ -65,8 +67,10 @@ def test_a_reused_buffer_changes_no_part_and_no_earlier_result():
 
 
 def test_a_still_leaves_the_stream_alone_and_finish_starts_a_new_one():
-    images, pipeline = [frame.image for frame in lastream.open_source(source(**MIXED))], lastream.Pipeline(JOB)
-    expected, parts = parts_of(pipeline, images), []
+    images = [frame.image for frame in lastream.open_source(source(**MIXED))]
+    pipeline = lastream.Pipeline(JOB)
+    expected = parts_of(pipeline, images)
+    parts = []
     for image in images:
         parts += pipeline.step(image).parts
         assert pipeline.inspect(still()).totals.counted == 1
@@ -87,7 +91,8 @@ def test_a_result_is_drawn_on_a_copy_of_its_frame(depth):
 
 @pytest.mark.parametrize("shape", [WASHER, disc(40), minus(polygon(45, 4, 0.3), disc(15))])
 def test_a_views_mask_is_the_parts_material(shape):
-    views, image = [], still(shape)
+    views = []
+    image = still(shape)
     lastream.Pipeline(checks=[views.append]).inspect(image)
     (view,) = views
     assert view.image[view.mask].min() > 150
@@ -132,7 +137,7 @@ def test_a_bad_job_is_refused_at_once(arguments, cause):
 
 
 @pytest.mark.parametrize("image", [None, "photo.png", np.zeros((50, 50)), np.zeros((50, 50, 2), np.uint8)])
-def test_what_is_no_image_is_refused_and_the_stream_goes_on(image):
+def test_an_invalid_image_is_refused_and_the_stream_continues(image):
     pipeline = lastream.Pipeline()
     pipeline.step(still())
     with pytest.raises(lastream.LastreamError, match="the image must"):
@@ -149,7 +154,7 @@ def save(folder, images):
 
 @pytest.mark.parametrize("bits", [10, 12, 14, 16])
 def test_each_depth_is_judged_as_8_bits_are(bits, tmp_path):
-    """The belt starts empty, and dark enough to be taken for a lesser depth."""
+    """The belt starts empty, and so dark that its first frames could be taken for fewer bits."""
     simulated = belt(**BELT, start_fill=0, gain=0.7, speed_px_per_frame=14)
     images = [simulated.render(index) for index in range(70)]
     job = {"part": JOB["part"] | {"surface": {}}, "calibration": JOB["calibration"]}
@@ -160,11 +165,11 @@ def test_each_depth_is_judged_as_8_bits_are(bits, tmp_path):
     for stream in (frames, deep):
         parts = parts_of(lastream.Pipeline(job), stream)
         assert [part.verdict for part in parts] == ["PASS"] * len(expected) != []
-        means = ([part.values["surface_mean"] for part in each] for each in (parts, expected))
-        assert next(means) == pytest.approx(next(means), abs=1.5)
+        means = [part.values["surface_mean"] for part in parts]
+        assert means == pytest.approx([part.values["surface_mean"] for part in expected], abs=1.5)
 
 
-def test_a_stated_white_level_stands_and_a_guessed_one_never_falls():
+def test_a_given_white_level_is_kept_and_a_guessed_one_never_falls():
     dim, bright = (np.full((64, 64), level, np.uint16) for level in (900, 3000))
     assert lastream.Pipeline().step(lastream.Frame(dim, white_level=65535)).frame.white_level == 65535
     pipeline = lastream.Pipeline()
@@ -179,7 +184,8 @@ def test_a_replay_has_the_white_level_of_its_run(cli, tmp_path, record):
 
 
 def test_a_damaged_file_gives_its_frames_and_then_an_error(tmp_path):
-    folder, indices = save(tmp_path / "frames", [still()] * 3), []
+    folder = save(tmp_path / "frames", [still()] * 3)
+    indices = []
     (folder / "1.png").write_bytes(b"no picture")
     with pytest.raises(lastream.LastreamError, match=r"1\.png.*only what could be read"):
         indices.extend(frame.index for frame in lastream.open_source(folder))
@@ -193,7 +199,8 @@ def test_a_path_is_never_a_camera(tmp_path, monkeypatch):
 
 class FrameCounter(lastream.Output):
     def __init__(self):
-        self.indices, self.closed = [], False
+        self.indices = []
+        self.closed = False
 
     def pick(self, message):
         return message.result.frame.index if isinstance(message, lastream.FrameReport) else None
@@ -206,7 +213,8 @@ class FrameCounter(lastream.Output):
 
 
 def test_run_gives_each_part_to_the_callback_and_the_folder(cli, tmp_path):
-    parts, counter = [], FrameCounter()
+    parts = []
+    counter = FrameCounter()
 
     def is_odd(view):
         return None if view.part.id % 2 else "even"
@@ -242,10 +250,14 @@ def test_another_thread_stops_a_live_run(tmp_path):
 
 @pytest.mark.skipif(os.name != "posix", reason="sends a signal")
 def test_ctrl_c_finishes_the_run_and_is_raised(tmp_path):
+    def press_ctrl_c_once(part):
+        if part.id == 1:
+            os.kill(os.getpid(), signal.SIGINT)
+
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
-            lastream.run(sim(), on_part=lambda part: part.id == 1 and os.kill(os.getpid(), signal.SIGINT), out=tmp_path)
+            lastream.run(sim(), on_part=press_ctrl_c_once, out=tmp_path)
     finally:
         signal.signal(signal.SIGINT, previous)
     totals = manifest(tmp_path)["totals"]

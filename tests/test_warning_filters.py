@@ -15,7 +15,7 @@ IMAGE = np.random.default_rng(0).integers(0, 255, (24, 32), np.uint8)
 
 
 def filters_during(read):
-    """Each list of filters that was in force at some call or return within `read`, and what that gave."""
+    """Return each list of filters that was in force at any call or return within `read`, and its result."""
     read()  # importing a decoder may add a filter for its own warnings
     seen = {tuple(warnings.filters)}
     sys.setprofile(lambda *_: seen.add(tuple(warnings.filters)))
