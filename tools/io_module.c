@@ -2,8 +2,9 @@
  *
  *   io_module PORT|DEVICE COUNTS_PER_MS
  *
- * It prints "NANOSECONDS COIL LEVEL" for each change of its 8 coils. SIGUSR1 toggles input 0, which is printed as coil
- * -1 once it has been read. Input registers 0 and 1 are an encoder that runs at a steady rate, and wraps after a second.
+ * It prints "NANOSECONDS COIL LEVEL" for each change of its 8 coils. SIGUSR1 toggles input 0, and the change is printed
+ * as coil -1 once a client has read it. Input registers 0 and 1 are the high and low words of an encoder that runs at a
+ * steady rate. Its count starts below zero, so that it wraps round one second after the start.
  */
 #include <modbus/modbus.h>
 #include <signal.h>

@@ -25,8 +25,10 @@ from tools.benchmarks import peers
 from tools.benchmarks.peers import Finder, Radii
 from tools.benchmarks.scoring import Circles, Score
 
-ROUNDS, UNTIMED = 3, 2
-SLOW_ROUND_S = 1.0  # a peer's round ends after this long
+ROUNDS = 3
+UNTIMED_FRAMES = 2
+MAX_VIDEO_FRAMES = 400
+SLOW_ROUND_S = 1.0  # a round ends early after this long, so that slow peers do not take hours
 SIZES = [(640, 480), (1280, 720), (1280, 960), (1920, 1080), (2048, 1500), (4096, 3000)]
 
 
@@ -68,20 +70,26 @@ def counts() -> Iterator[Stream]:
     discs = {"width_px": 2560, "height_px": 1440, "min_diameter_px": 32, "max_diameter_px": 44, "bore_ratio": 0}
     for colour in (False, True):
         for count, lanes in ((1, 1), (10, 2), (100, 10), (1000, 25)):
-            name, pitch = f"{count} discs, {'colour' if colour else 'grey'}", 2560 * lanes / count
+            name = f"{count} discs, {'colour' if colour else 'grey'}"
+            pitch = 2560 * lanes / count
             yield simulate(name, 26, layout="even", lanes=lanes, pitch_px=pitch, colour=colour, **discs)
 
 
 def video(path: Path) -> Stream:
-    capture, frames = cv2.VideoCapture(str(path)), []
-    while len(frames) < 400 and (read := capture.read())[0]:
-        frames.append(read[1])
-    if len(frames) <= UNTIMED:
-        raise SystemExit(f"{path} is not a video of more than {UNTIMED} frames")
+    capture = cv2.VideoCapture(str(path))
+    frames = []
+    while len(frames) < MAX_VIDEO_FRAMES:
+        has_frame, frame = capture.read()
+        if not has_frame:
+            break
+        frames.append(frame)
+    if len(frames) <= UNTIMED_FRAMES:
+        raise SystemExit(f"{path} is not a video of more than {UNTIMED_FRAMES} frames")
     return Stream(path.name, frames, None, (8, min(frames[0].shape[:2]) // 2))
 
 
 def contenders(stream: Stream) -> dict[str, Callable[[], Finder]]:
+    """Return a function that makes a new detector, for each one that is compared."""
     radii = stream.radii
     thresholds = (80,) if stream.truth else (20, 36, 80)
     return {
@@ -101,12 +109,13 @@ def run_round(find: Finder, frames: list[np.ndarray]) -> Round:
         start = time.perf_counter()
         found.append(find(frame))
         seconds.append(time.perf_counter() - start)
-        if len(seconds) > UNTIMED and sum(seconds) > SLOW_ROUND_S:
+        if len(seconds) > UNTIMED_FRAMES and sum(seconds) > SLOW_ROUND_S:
             break
-    return Round(1e3 * float(np.mean(seconds[UNTIMED:])), found)
+    return Round(1e3 * float(np.mean(seconds[UNTIMED_FRAMES:])), found)
 
 
-def race(stream: Stream) -> dict[str, Round]:
+def best_rounds(stream: Stream) -> dict[str, Round]:
+    """Run the detectors in turn for several rounds, and return each one's fastest round."""
     results: dict[str, list[Round]] = {}
     for _ in range(ROUNDS):
         for name, make in contenders(stream).items():
@@ -115,7 +124,7 @@ def race(stream: Stream) -> dict[str, Round]:
 
 
 def quality(result: Round, stream: Stream) -> str:
-    """F1 and RMS radius error where the truth is known; otherwise the mean number of circles."""
+    """Describe the accuracy: F1 and RMS radius error if the truth is known, or else the mean number of circles."""
     if stream.truth is None:
         return f"{np.mean([len(circles) for circles in result.found]):.1f} found"
     score = Score()
@@ -125,7 +134,7 @@ def quality(result: Round, stream: Stream) -> str:
 
 
 def peak_mb(stream: Stream) -> float:
-    """All that a detector reserves, whether or not it comes to use it."""
+    """Return the memory that our detector allocates, including any that it never touches."""
     tracemalloc.start()
     run_round(lastream.Detector(*stream.radii).detect, stream.frames[:6])
     peak = tracemalloc.get_traced_memory()[1]
@@ -135,26 +144,29 @@ def peak_mb(stream: Stream) -> float:
 
 def print_table(title: str, streams: Iterator[Stream]) -> None:
     for row, stream in enumerate(streams):
-        results = race(stream)
+        results = best_rounds(stream)
         if row == 0:
             print(f"\n| {title}: ms (F1, RMS radius error in px) | {' | '.join(results)} | our MB |")
             print("|---" * (len(results) + 2) + "|")
-        cells = [
-            f"{r.ms:.2f}" + ("" if name == "Canny alone" else f" ({quality(r, stream)})") for name, r in results.items()
-        ]
+        cells = []
+        for name, result in results.items():
+            accuracy = "" if name == "Canny alone" else f" ({quality(result, stream)})"
+            cells.append(f"{result.ms:.2f}{accuracy}")
         print(f"| {stream.name} | {' | '.join(cells)} | {peak_mb(stream):.1f} |", flush=True)
 
 
 def main() -> None:
     tables = {"belts": belts, "sizes": sizes, "counts": counts}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("tables", nargs="*", help=f"of {', '.join(tables)}; by default all, unless --video is given")
+    parser.add_argument("tables", nargs="*", help=f"any of {', '.join(tables)}; all, unless --video is given")
     parser.add_argument("--video", type=Path, action="append", default=[])
     arguments = parser.parse_args()
-    if unknown := set(arguments.tables) - set(tables):
+    unknown = set(arguments.tables) - set(tables)
+    if unknown:
         parser.error(f"no such table: {', '.join(unknown)}")
     cv2.setNumThreads(1)
-    for name in arguments.tables or ([] if arguments.video else tables):
+    default_tables = [] if arguments.video else list(tables)
+    for name in arguments.tables or default_tables:
         print_table(name, tables[name]())
     print_table("videos", map(video, arguments.video))
 

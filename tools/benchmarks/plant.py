@@ -1,10 +1,11 @@
-"""What each link costs: the time from capture to verdict with no link, and with each on in turn and its peer polling.
+"""What each link to the plant costs: the time from capture to verdict with no link, and with each link in turn.
 
     uv run python -m tools.benchmarks.plant [LINK ...] [--seconds 20] [--rounds 3]
 
-The real command judges a live simulated belt of 1280x720 at 60 fps. The links take turns in each round, so that a
-change in the machine's load falls on all of them. Run it on an otherwise idle machine. Exits 1 if a link's p99 is
-over a fifth above that with none, or if its peer missed a part.
+The real command judges a live simulated belt of 1280x720 at 60 fps. A link's peer, such as a PLC or a broker, is a
+process of its own. The links take turns in each round, so that a change in the machine's load affects all of them. Run
+it on an otherwise idle machine. Exits 1 if a link's p99 is over a fifth above that with no link, or if its peer missed
+a part.
 """
 
 import argparse
@@ -33,7 +34,7 @@ TOOLS = Path(__file__).parents[1]
 BELT = "sim:width_px=1280,height_px=720,fps=60,min_diameter_px=80,max_diameter_px=80,bad_share=0.1"
 FPS = 60
 NO_LINK = "none"
-MOST_RATIO = 1.2
+MAX_P99_RATIO = 1.2
 
 
 def free_port() -> int:
@@ -50,14 +51,17 @@ class Plant(ExitStack):
         self.outputs = {link: PEERS[link](self) for link in links}
 
     def received(self) -> dict[str, int]:
-        """How many parts each link's peer has been given."""
+        """Return how many parts each link's peer has received. The I/O module is left out, as it sees only pulses."""
         time.sleep(0.5)
-        lines = {link: (self.folder / f"{link}.log").read_bytes().count(b"\n") for link in self.outputs}
-        lines.pop("io", None)
-        return {link: count - (link == "modbus") for link, count in lines.items()}  # that one prints a heading
+        counts = {}
+        for link in self.outputs:
+            if link != "io":
+                heading_lines = 1 if link == "modbus" else 0
+                counts[link] = (self.folder / f"{link}.log").read_bytes().count(b"\n") - heading_lines
+        return counts
 
     def start(self, name: str, *command: object) -> None:
-        """It has the lowest priority, as a real peer would use none of the station's cores."""
+        """Start a peer, logging to NAME.log. It has the lowest priority, as a real one runs on another machine."""
         log = self.enter_context((self.folder / f"{name}.log").open("w"))
         process = self.enter_context(psutil.Popen(list(map(str, command)), stdout=log, stderr=subprocess.DEVNULL))
         self.callback(process.kill)
@@ -65,7 +69,8 @@ class Plant(ExitStack):
 
 
 def _mqtt(plant: Plant) -> dict[str, object]:
-    port, settings = free_port(), plant.folder / "broker.conf"
+    port = free_port()
+    settings = plant.folder / "broker.conf"
     settings.write_text(f"listener {port} 127.0.0.1\nallow_anonymous true\n")
     plant.start("broker", shutil.which("mosquitto") or "/usr/sbin/mosquitto", "-c", settings)
     time.sleep(0.5)
@@ -74,28 +79,31 @@ def _mqtt(plant: Plant) -> dict[str, object]:
 
 
 def _modbus(plant: Plant) -> dict[str, object]:
-    plant.start("modbus", sys.executable, TOOLS / "plc.py", "--port", port := free_port())
+    port = free_port()
+    plant.start("modbus", sys.executable, TOOLS / "plc.py", "--port", port)
     return {"port": port}
 
 
-def _stand_in(link: str, plant: Plant) -> dict[str, object]:
-    plant.start(link, sys.executable, TOOLS / "benchmarks/plcs.py", link, port := free_port())
+def _stand_in_plc(link: str, plant: Plant) -> dict[str, object]:
+    port = free_port()
+    plant.start(link, sys.executable, TOOLS / "benchmarks/plcs.py", link, port)
     return {"port": port}
 
 
 def _io(plant: Plant) -> dict[str, object]:
-    """Its log has a line for each change of a coil. tools/drills/ejector.py counts and times the pulses."""
-    plant.start("io", build(plant.folder), port := free_port(), 0)
+    """The I/O module logs each change of a coil, not each part. tools/drills/ejector.py checks the pulses."""
+    port = free_port()
+    plant.start("io", build(plant.folder), port, 0)
     accept = {"coil": 0, "when": "accept", "after_px": 800, "pulse_px": 40}
     return {"port": port, "signals": [accept, {"coil": 1, "when": "heartbeat"}]}
 
 
-# Each starts a peer under its link's name, which prints a line for each part, and gives the link's keys.
+# Each function starts a link's peer, which logs a line for each part, and returns the link's settings for the job.
 PEERS: dict[str, Callable[[Plant], dict[str, object]]] = {
     "modbus": _modbus,
     "mqtt": _mqtt,
     "io": _io,
-    **{link: partial(_stand_in, link) for link in ("text", "opcua", "logix")},
+    **{link: partial(_stand_in_plc, link) for link in ("text", "opcua", "logix")},
 }
 
 
@@ -108,7 +116,8 @@ class Trial(NamedTuple):
 
 def trial(link: str, seconds: float) -> Trial:
     with tempfile.TemporaryDirectory() as name, Plant(Path(name), [] if link == NO_LINK else [link]) as plant:
-        job, out = plant.folder / "job.yaml", plant.folder / "run"
+        job = plant.folder / "job.yaml"
+        out = plant.folder / "run"
         job.write_text(Path(RECIPE).read_text() + yaml.safe_dump({"outputs": plant.outputs}))
         arguments = ["run", f"{BELT},frames={round(FPS * seconds)}", "--config", job, "--out", out, "--no-display"]
         station = subprocess.run([sys.executable, "-m", "lastream", *arguments], capture_output=True, text=True)
@@ -117,11 +126,12 @@ def trial(link: str, seconds: float) -> Trial:
         totals = json.loads((out / "run.json").read_text())["totals"]
         parts = totals["counted"] + totals["uncrossed"]
         latencies_ms = [float(row["latency_ms"]) for row in read_table(out, "frames.csv")]
-        return Trial(latencies_ms, parts, max(parts - plant.received().get(link, parts), 0), totals["dropped"])
+        received = plant.received().get(link, parts)
+        return Trial(latencies_ms, parts, missed=max(parts - received, 0), dropped=totals["dropped"])
 
 
 def report(trials: dict[str, list[Trial]]) -> bool:
-    """Gives whether every link meets the target."""
+    """Print a row for each link, and return whether all of them meet the target."""
     pooled = {link: np.concatenate([each.latencies_ms for each in rounds]) for link, rounds in trials.items()}
     all_met = True
     print("link     p50 ms  p99 ms  ratio  parts  missed  dropped  p99 of each round")
@@ -131,17 +141,18 @@ def report(trials: dict[str, list[Trial]]) -> bool:
         parts, missed, dropped = np.sum([(each.parts, each.missed, each.dropped) for each in rounds], axis=0)
         spread = " ".join(f"{np.percentile(each.latencies_ms, 99):.2f}" for each in rounds)
         print(f"{link:8} {p50:6.2f} {p99:7.2f} {ratio:6.2f} {parts:6} {missed:7} {dropped:8}  {spread}")
-        all_met &= bool(ratio <= MOST_RATIO and not missed)
+        all_met &= bool(ratio <= MAX_P99_RATIO and not missed)
     return all_met
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("links", nargs="*", metavar="LINK", help=f"of {', '.join(PEERS)}; by default all")
-    parser.add_argument("--seconds", type=float, default=20, help="of each link in each round")
+    parser.add_argument("links", nargs="*", metavar="LINK", help=f"any of {', '.join(PEERS)}; by default all")
+    parser.add_argument("--seconds", type=float, default=20, help="how long each link runs in each round")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    if unknown := [link for link in options.links if link not in PEERS]:
+    unknown = [link for link in options.links if link not in PEERS]
+    if unknown:
         parser.error(f"there is no link {unknown[0]}; choose from {', '.join(PEERS)}")
     if options.rounds < 1 or options.seconds < 1:
         parser.error("give at least one round and one second")

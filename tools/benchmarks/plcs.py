@@ -1,4 +1,4 @@
-"""Stand-ins for a PLC on the links other than Modbus. Each takes every result, and prints a line for it.
+"""Stand-ins for a PLC on the links other than Modbus. Each acknowledges every result, and prints a line for it.
 
 python tools/benchmarks/plcs.py text|opcua|logix PORT
 """
@@ -12,7 +12,7 @@ from contextlib import suppress
 SCAN_S = 0.01
 RETRY_S = 0.1
 OPCUA_FIELDS = ("sequence", "run", "ready", "heartbeat", "accept", "verdict", "reason", "age", "part_id", "x_px")
-LOGIX_SEQUENCE = 7
+LOGIX_SEQUENCE = 7  # the index of the sequence number in the tag LastreamResult
 
 
 def text(port: int) -> None:
@@ -30,10 +30,12 @@ def opcua(port: int) -> None:
 
     async def poll() -> None:
         async with Client(f"opc.tcp://127.0.0.1:{port}") as client:
-            station, acknowledge = client.get_node("ns=2;s=station"), client.get_node("ns=2;s=do_acknowledge")
+            station = client.get_node("ns=2;s=station")
+            acknowledge = client.get_node("ns=2;s=do_acknowledge")
             nodes = [client.get_node(f"ns=2;s={name}") for name in OPCUA_FIELDS]
             while True:
-                if sequence := (await client.read_values(nodes))[0]:
+                sequence, *_ = await client.read_values(nodes)
+                if sequence:
                     await station.call_method(acknowledge, ua.Variant(sequence, ua.VariantType.Int32))
                     print(sequence, flush=True)
                 else:
@@ -46,7 +48,7 @@ def opcua(port: int) -> None:
 
 
 def logix(port: int) -> None:
-    """cpppo's emulator, with a program that acknowledges each result as it is written."""
+    """Run cpppo's emulator of a Logix PLC, and acknowledge each result as it is written."""
     from cpppo.server.enip import device
     from cpppo.server.enip.main import main
 
@@ -59,13 +61,16 @@ def logix(port: int) -> None:
 
         def __setitem__(self, key: slice, dints: list[int]) -> None:
             super().__setitem__(key, dints)
-            if (sequence := dints[LOGIX_SEQUENCE]) not in (0, tags["LastreamCommand"][0]):
+            sequence = dints[LOGIX_SEQUENCE]
+            acknowledged = tags["LastreamCommand"][0]
+            if sequence not in (0, acknowledged):
                 tags["LastreamCommand"][0] = sequence
                 print(sequence, flush=True)
 
-    shapes = ["LastreamResult=DINT[64]", "LastreamCommand=DINT[6]"]
-    main(["--address", f"127.0.0.1:{port}", "--no-udp", *shapes], attribute_class=Tag)
+    tag_declarations = ["LastreamResult=DINT[64]", "LastreamCommand=DINT[6]"]
+    main(["--address", f"127.0.0.1:{port}", "--no-udp", *tag_declarations], attribute_class=Tag)
 
 
 if __name__ == "__main__":
-    {"text": text, "opcua": opcua, "logix": logix}[sys.argv[1]](int(sys.argv[2]))
+    stand_in = {"text": text, "opcua": opcua, "logix": logix}[sys.argv[1]]
+    stand_in(int(sys.argv[2]))

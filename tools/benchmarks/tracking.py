@@ -5,6 +5,7 @@ python -m tools.benchmarks.tracking --parts N   time and memory while N parts pa
 """
 
 import argparse
+import itertools
 import time
 from collections.abc import Iterator
 
@@ -15,11 +16,11 @@ from lastream.simulation.belt import Belt, BeltSettings
 from lastream.tracking.counter import FrameCount, PartCounter
 from lastream.tracking.zone import CountingSettings
 
-REPORTS = 10
+REPORTS = 10  # lines printed in a long run
 
 
 def timed_counts(parts_in_view: int, speed_px_per_frame: float) -> Iterator[tuple[float, FrameCount]]:
-    """Milliseconds of processor time and the outcome, for each frame of an endless belt."""
+    """Yield the milliseconds of processor time and the result, for each frame of an endless belt."""
     scale = max(parts_in_view / 100, 1) ** 0.5
     settings = BeltSettings(
         width_px=round(1280 * scale),
@@ -30,30 +31,33 @@ def timed_counts(parts_in_view: int, speed_px_per_frame: float) -> Iterator[tupl
         speed_px_per_frame=speed_px_per_frame,
         start_fill=1,
     )
-    belt, counter = Belt(settings), PartCounter(CountingSettings(), settings.width_px, settings.height_px)
-    for index in range(10**12):
+    belt = Belt(settings)
+    counter = PartCounter(CountingSettings(), settings.width_px, settings.height_px)
+    for index in itertools.count():
         circles = belt.truth(index)
         started = time.thread_time()
         count = counter.step(circles, index)
         yield 1e3 * (time.thread_time() - started), count
 
 
-def by_crowding() -> None:
+def time_by_parts_in_view() -> None:
     for parts in (1, 14, 100, 1000):
         frames = timed_counts(parts, 8)
-        costs = [next(frames)[0] for _ in range(300)][20:]
-        print(f"{parts:5} in view: median {np.median(costs):.3f} ms, p99 {np.percentile(costs, 99):.3f} ms")
+        times_ms = [next(frames)[0] for _ in range(300)][20:]
+        print(f"{parts:5} in view: median {np.median(times_ms):.3f} ms, p99 {np.percentile(times_ms, 99):.3f} ms")
 
 
-def over_a_long_run(parts: int) -> None:
-    counted, reported, costs = 0, 0, []
-    for cost, count in timed_counts(100, 120):
+def time_a_long_run(parts: int) -> None:
+    counted = reported = 0
+    times_ms = []
+    for time_ms, count in timed_counts(100, 120):
         counted += sum(record.crossed for record in count.parts)
-        costs.append(cost)
+        times_ms.append(time_ms)
         if counted >= (reported + 1) * parts / REPORTS:
             memory_mb = psutil.Process().memory_info().rss / 1e6
-            print(f"{counted:9,} parts: p99 {np.percentile(costs, 99):.2f} ms, {memory_mb:.1f} MB", flush=True)
-            reported, costs = reported + 1, []
+            print(f"{counted:9,} parts: p99 {np.percentile(times_ms, 99):.2f} ms, {memory_mb:.1f} MB", flush=True)
+            reported += 1
+            times_ms.clear()
         if counted >= parts:
             return
 
@@ -61,7 +65,8 @@ def over_a_long_run(parts: int) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--parts", type=int)
-    if total := parser.parse_args().parts:
-        over_a_long_run(total)
+    total = parser.parse_args().parts
+    if total:
+        time_a_long_run(total)
     else:
-        by_crowding()
+        time_by_parts_in_view()

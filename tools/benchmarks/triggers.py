@@ -1,4 +1,4 @@
-"""Triggered mode: the time from a picture's arrival to its result at the PLC, and that of a change of job.
+"""Triggered mode: the time from a picture's arrival to its result at the PLC, and the time to change jobs.
 
 A stand-in camera gives simulated 1280x720 pictures of one washer, a tenth of them bad, as if on an input's pulses. The
 stand-in PLC is a process of its own, and the time is the `age` that it first reads, in whole milliseconds.
@@ -29,18 +29,24 @@ from lastream.values.frame import Frame
 from tools.benchmarks.plant import free_port
 
 ROOT = Path(__file__).parents[2]
-PICTURES, TARGET_P99_MS = 60, 5.0
+PICTURES = 60
+TARGET_P99_MS = 5.0
 
 
 class PulsedCamera(Source):
+    """Gives `count` pictures at a steady rate, and then waits as a camera does for its next trigger."""
+
     live = triggered = True
     reuses_buffer = False
     answered_s = property(lambda self: time.perf_counter())
 
     def __init__(self, images: list[np.ndarray], count: int, rate: float) -> None:
         super().__init__("pulsed camera", SourceSettings())
-        self._images, self._count, self.fps, self.index = images, count, rate, 0
-        self._start_s = time.perf_counter() + 2  # by when the PLC has started
+        self._images = images
+        self._count = count
+        self.fps = rate
+        self.index = 0
+        self._start_s = time.perf_counter() + 2  # gives the PLC time to start
 
     def read(self) -> Frame | None:
         time.sleep(max(self._start_s + self.index / self.fps - time.perf_counter(), 0))
@@ -50,14 +56,17 @@ class PulsedCamera(Source):
         return Frame(self._images[self.index % PICTURES], self.index - 1, 0.0, time.perf_counter_ns())
 
 
-def nests() -> list[np.ndarray]:
-    """Each with one part near the middle."""
+def single_part_pictures() -> list[np.ndarray]:
+    """Return pictures that each have one part, near the middle."""
     images = []
     for seed in range(PICTURES):
         sizes = {"min_diameter_px": 80, "max_diameter_px": 80, "parts_in_view": 1, "exposure": 0}
         belt = Belt(BeltSettings(seed=seed, bad_share=float(seed % 10 == 9), **sizes))
-        near = (n for n in range(10_000) if len(placed := belt.placed(n)) == 1 and abs(placed[0].x - 640) < 20)
-        images.append(belt.render(next(near)))
+        for index in range(10_000):
+            placed = belt.placed(index)
+            if len(placed) == 1 and abs(placed[0].x - 640) < 20:
+                images.append(belt.render(index))
+                break
     return images
 
 
@@ -65,16 +74,18 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--triggers", type=int, default=1500)
     parser.add_argument("--rate", type=float, default=50, help="triggers a second")
-    parser.add_argument("--scan-ms", type=float, default=0.5, help="between the PLC's reads")
+    parser.add_argument("--scan-ms", type=float, default=0.5, help="the time between the PLC's reads")
     options = parser.parse_args()
-    load_kernels(kernel_groups("la", True), print)
-    images, port = nests(), free_port()
+    load_kernels(kernel_groups("la", gauging=True), print)
+    images = single_part_pictures()
+    port = free_port()
     job = yaml.safe_load((ROOT / "config/washer.yaml").read_text())
     job |= {"counting": {"mode": "triggered", "expect_parts": 1}, "outputs": {"modbus": {"port": port}}}
     with tempfile.TemporaryDirectory() as name, tempfile.TemporaryFile("w+") as log:
         for number in (1, 2):
             Path(name, f"{number}.yaml").write_text(json.dumps(job))
-        jobs, camera = JobFolder(Path(name)), PulsedCamera(images, options.triggers, options.rate)
+        jobs = JobFolder(Path(name))
+        camera = PulsedCamera(images, options.triggers, options.rate)
         run = Run(camera, jobs.start(), RunOptions(out=Path(name, "run"), jobs=jobs))
         command = [sys.executable, ROOT / "tools/plc.py", "--port", port, "--scan-ms", options.scan_ms, "--once"]
         with subprocess.Popen(list(map(str, command)), stdout=log), low_latency():

@@ -1,6 +1,6 @@
 """A stand-in for a browser on the live page. It fetches what the page fetches, when the page would, and draws nothing.
 
-It prints a line for each update, with its size in bytes. It ends with the run, and waits for one that has not begun.
+It prints a line for each update, with its size in bytes. It waits for the run to begin, and ends with it.
 """
 
 import argparse
@@ -19,7 +19,7 @@ def fetch(connection: HTTPConnection, path: str) -> bytes:
 
 
 def watch(connection: HTTPConnection) -> None:
-    """Until the run ends."""
+    """Fetch the page's files, and then its updates and new pictures of rejects until the run ends."""
     for path in FILES:
         fetch(connection, path)
     shown: set[str] = set()
@@ -36,7 +36,7 @@ def watch(connection: HTTPConnection) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("port", type=int, help="of the page, on this machine")
+    parser.add_argument("port", type=int, help="the live page's port on this machine")
     port = parser.parse_args().port
     while True:
         with suppress(OSError, HTTPException), closing(HTTPConnection("127.0.0.1", port, timeout=10)) as connection:

@@ -34,7 +34,8 @@ class Server:
     def __init__(self, program: str, folder: Path) -> None:
         with socket.create_server(("127.0.0.1", 0)) as free:
             self.port = free.getsockname()[1]
-        self._program, self._folder = program, folder
+        self._program = program
+        self._folder = folder
         self.mediamtx: subprocess.Popen | None = None
         self.ffmpeg: subprocess.Popen | None = None
         users = [
@@ -59,6 +60,7 @@ class Server:
         time.sleep(1.5)
 
     def signaller(self, number: int) -> Callable[[], None]:
+        """Return a function that sends this signal to ffmpeg."""
         return lambda: self.ffmpeg.send_signal(number)
 
     def stop(self) -> None:
@@ -121,9 +123,9 @@ def main() -> int:
         parser.error("mediamtx or ffmpeg is missing")
     if args.inner:
         return bool(run_checks(str(Path(mediamtx).absolute())))
-    # In a child, to see all that the C libraries print as well.
-    again = [sys.executable, "-m", "tools.drills.rtsp", *sys.argv[1:], "--inner"]
-    child = subprocess.run(again, capture_output=True, text=True)
+    # The checks run in a child process, so that what the C libraries print is captured too.
+    this_drill = [sys.executable, "-m", "tools.drills.rtsp", *sys.argv[1:], "--inner"]
+    child = subprocess.run(this_drill, capture_output=True, text=True)
     print(child.stdout + child.stderr, end="")
     checks = Checks()
     checks.expect(PASSWORD not in child.stdout + child.stderr, "the password is nowhere in the output")

@@ -11,14 +11,18 @@ from lastream.values.frame import Frame
 
 
 class Checks:
+    """Prints the outcome of each check, and counts those that fail."""
+
     def __init__(self) -> None:
         self.failed = 0
 
     def expect(self, met: object, what: str) -> None:
-        self.failed += not met
+        if not met:
+            self.failed += 1
         print("ok  " if met else "FAIL", what, flush=True)
 
     def refused(self, spec: str, cause: str) -> None:
+        """Check that opening a source fails with an error that contains `cause`."""
         try:
             open_source(spec).close()
             self.expect(False, f"opened, where '{cause}' was expected")
@@ -26,7 +30,7 @@ class Checks:
             self.expect(cause in str(error), f"refused: {error}")
 
     def recovers(self, watch: "Watch", kind: str, damage: Callable[[], object], repair: Callable[[], object]) -> None:
-        """The damage must be reported as this kind of fault, and frames must flow again after the repair."""
+        """Check that the damage is reported as this kind of fault, and that frames flow again after the repair."""
         watch.events.clear()
         damage()
         watch.until(lambda: kind in watch.kinds)
@@ -43,7 +47,9 @@ class Checks:
 
 
 class Watch:
-    PATIENCE_S = 40.0
+    """Captures from a source, and keeps its events and its last frame."""
+
+    TIMEOUT_S = 40.0
 
     def __init__(self, spec: str, settings: SourceSettings) -> None:
         self.events: list[SourceEvent] = []
@@ -55,8 +61,9 @@ class Watch:
     def kinds(self) -> list[str]:
         return [event.kind for event in self.events]
 
-    def until(self, condition: Callable[[], object], limit_s: float = PATIENCE_S) -> None:
-        end = time.monotonic() + limit_s
+    def until(self, condition: Callable[[], object], timeout_s: float = TIMEOUT_S) -> None:
+        """Take frames until the condition holds, the time is up, or the capture ends."""
+        end = time.monotonic() + timeout_s
         while not condition() and time.monotonic() < end and not self.capture.finished:
             self.last = self.capture.get(0.05) or self.last
 
@@ -65,13 +72,16 @@ class Watch:
 
     def frames(self, count: int) -> list[Frame]:
         frames: list[Frame] = []
-        while len(frames) < count and (frame := self.capture.get(10)):
+        while len(frames) < count:
+            frame = self.capture.get(10)
+            if not frame:
+                break
             frames.append(frame)
             self.last = frame
         return frames
 
     def stop(self) -> float:
-        """The seconds that it took."""
+        """Stop the capture, and return the seconds that this took."""
         start = time.monotonic()
         self.capture.stop()
         return time.monotonic() - start

@@ -13,13 +13,17 @@ STATE = Path("camera")
 
 
 class FaultyRead:
+    """Replaces `SimulatedSource.read`. The camera is "well", "stalled", "lost", "dark" or "frozen"."""
+
     def __init__(self) -> None:
         self._read = SimulatedSource.read
         self._last: Frame | None = None
 
     def __call__(self, source: SimulatedSource) -> Frame:
-        while (state := STATE.read_text()) == "stalled":
+        state = STATE.read_text()
+        while state == "stalled":
             time.sleep(0.05)
+            state = STATE.read_text()
         if state == "lost":
             raise SourceError("The camera was unplugged.")
         frame = self._read(source)
@@ -34,5 +38,5 @@ class FaultyRead:
 if __name__ == "__main__":
     faulty_read = FaultyRead()
     SimulatedSource.read = lambda source: faulty_read(source)
-    SimulatedSource.noisy = True  # as a real sensor is, which is how a frozen one shows
+    SimulatedSource.noisy = True  # like a real sensor, so that equal frames count as a frozen camera
     main()

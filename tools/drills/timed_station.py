@@ -1,4 +1,4 @@
-"""A station on the simulated belt that prints the moment of its frame 0, which a killed one would not leave behind.
+"""A station on the simulated belt that prints the time of its frame 0 at once, as a killed one would not record it.
 
 python -m tools.drills.timed_station JOB OUT
 """

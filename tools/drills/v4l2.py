@@ -26,15 +26,19 @@ TIME_LIMIT_S = 600
 
 
 def modules_in_order(kernel: Path) -> dict[str, bytes]:
-    """Each module after those it depends on. An unpacked package has no modules.dep, so ask the modules."""
+    """Return the kernel modules that the guest needs, each after those that it depends on.
+
+    An unpacked package has no modules.dep, so the dependencies are read from the modules themselves.
+    """
     files = {path.name.split(".")[0].replace("-", "_"): path for path in kernel.rglob("*.ko*")}
     ordered: dict[str, bytes] = {}
 
     def add(name: str) -> None:
-        if name in ordered or name not in files:  # not among the files: built in
+        if name in ordered or name not in files:  # a module with no file is built into the kernel
             return
         data = files[name].read_bytes()
-        data = lzma.decompress(data) if files[name].suffix == ".xz" else data
+        if files[name].suffix == ".xz":
+            data = lzma.decompress(data)
         for needed in re.search(rb"\0depends=([^\0]*)", data)[1].decode().split(","):
             add(needed.replace("-", "_"))
         ordered[name] = data
@@ -45,6 +49,7 @@ def modules_in_order(kernel: Path) -> dict[str, bytes]:
 
 
 def shared_folders() -> list[Path]:
+    """Return the host's folders that the guest needs, without those that lie inside another."""
     needed = {Path(folder).resolve() for folder in ("/usr", "/etc/alternatives", sys.base_prefix, sys.prefix)}
     needed.add(ROOT)
     return sorted(folder for folder in needed if not needed.intersection(folder.parents))
@@ -78,6 +83,7 @@ def build_initramfs(kernel: Path, folders: list[Path], root: Path) -> Path:
 
 
 def boot(image: Path, initramfs: Path, folders: list[Path]) -> bool:
+    """Run the guest, print its console, and return whether its checks passed."""
     command = ["timeout", "--foreground", str(TIME_LIMIT_S), "qemu-system-x86_64", "-accel", "tcg", "-cpu", "Nehalem"]
     command += ["-m", "1024", "-nic", "none", "-display", "none", "-serial", "stdio", "-no-reboot"]
     command += ["-kernel", str(image), "-initrd", str(initramfs), "-append", "console=ttyS0 loglevel=1 panic=-1"]
@@ -95,9 +101,11 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("kernel", type=Path, help="the folder into which the kernel package was unpacked")
     kernel = parser.parse_args().kernel
-    if missing := [name for name in ("qemu-system-x86_64", "busybox", "cpio") if not shutil.which(name)]:
+    missing = [name for name in ("qemu-system-x86_64", "busybox", "cpio") if not shutil.which(name)]
+    if missing:
         parser.error(f"missing: {', '.join(missing)}")
-    if not (image := next(kernel.glob("boot/vmlinuz-*"), None)):
+    image = next(kernel.glob("boot/vmlinuz-*"), None)
+    if image is None:
         parser.error(f"{kernel} has no boot/vmlinuz-*")
     folders = shared_folders()
     with tempfile.TemporaryDirectory() as root:

@@ -15,15 +15,19 @@ from tools.drills.source_checks import Checks, Watch
 
 DEVICE = "/dev/video0"
 DRIVER = Path("/sys/bus/platform/drivers/vivid")
-VIDIOC_QUERYCTRL, VIDIOC_S_CTRL, NEXT_CONTROL = 0xC0445624, 0xC008561C, 0x80000000
+VIDIOC_QUERYCTRL = 0xC0445624
+VIDIOC_S_CTRL = 0xC008561C
+NEXT_CONTROL = 0x80000000  # V4L2_CTRL_FLAG_NEXT_CTRL
 COUNTERS, NO_TEXT = 0, 2  # the choices of "OSD Text Mode"; without its counters every frame is the same
-NOBODY = 65534
+NOBODY = 65534  # the id of a user with no rights
 SMALL = {"width_px": 320, "height_px": 180, "fps": 10}
 
 
 def set_control(name: str, value: int) -> None:
+    """Set one of the driver's controls, which is found by going through their names."""
     with Path(DEVICE).open("r+b", buffering=0) as device:
-        control, found = 0, b""
+        control = 0
+        found = b""
         while found.rstrip(b"\0") != name.encode():
             query = fcntl.ioctl(device, VIDIOC_QUERYCTRL, struct.pack("I64x", control | NEXT_CONTROL))
             control, found = struct.unpack_from("I4x32s", query)
@@ -42,15 +46,16 @@ def check_refusals(checks: Checks) -> None:
 
 def check_settings(checks: Checks) -> None:
     formats = (("YUYV", (180, 320, 3), np.uint8), ("GREY", (180, 320), np.uint8), ("Y16", (180, 320), np.uint16))
-    for name, shape, pixel in formats:
+    for name, shape, dtype in formats:
         with open_source("0", SourceSettings(**SMALL, pixel_format=name)) as source:
-            image, events = source.read().image, source.take_events()
-            good = image.shape == shape and image.dtype == pixel and image.std() > np.iinfo(pixel).max / 10
+            image = source.read().image
+            events = source.take_events()
+            good = image.shape == shape and image.dtype == dtype and image.std() > np.iinfo(dtype).max / 10
             checks.expect(good and not events, f"{source.read_back} gives {image.shape} {image.dtype} {events or ''}")
-    wrong = {"width_px": 333, "height_px": 200, "fps": 7, "pixel_format": "MJPG", "exposure_ms": 5}
-    with open_source("0", SourceSettings(**wrong)) as source:
-        told = " ".join(event.message for event in source.take_events())
-        checks.expect(all(key in told for key in wrong) and source.read(), told)
+    unsupported = {"width_px": 333, "height_px": 200, "fps": 7, "pixel_format": "MJPG", "exposure_ms": 5}
+    with open_source("0", SourceSettings(**unsupported)) as source:
+        messages = " ".join(event.message for event in source.take_events())
+        checks.expect(all(key in messages for key in unsupported) and source.read(), messages)
 
 
 def check_driver_losses(checks: Checks) -> None:
@@ -70,7 +75,8 @@ def unplug() -> None:
 def check_faults(checks: Checks) -> None:
     with Watch("0", SourceSettings(**SMALL, pixel_format="GREY")) as watch:
         checks.expect(len(watch.frames(40)) == 40 and not watch.events, f"40 frames, {watch.capture.dropped} dropped")
-        text, drops = "OSD Text Mode", "Percentage of Dropped Buffers"
+        text = "OSD Text Mode"
+        drops = "Percentage of Dropped Buffers"
         checks.recovers(watch, "frozen", lambda: set_control(text, NO_TEXT), lambda: set_control(text, COUNTERS))
         checks.recovers(watch, "stalled", lambda: set_control(drops, 100), lambda: set_control(drops, 0))
         checks.recovers(watch, "lost", unplug, lambda: (DRIVER / "bind").write_text("vivid.0"))

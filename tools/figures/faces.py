@@ -1,4 +1,4 @@
-"""The good washer of config/stamped-washers.yaml, and the pictures of the face checks in docs/analysis.md.
+"""Draws the good washer of config/stamped-washers.yaml, and the pictures of the face checks in docs/analysis.md.
 
 python -m tools.figures.faces
 """
@@ -20,11 +20,21 @@ PITCH_PX = 170
 
 
 def row(faults: list[str], width_px: int, height_px: int) -> np.ndarray:
-    """Washers side by side, the first of them unturned."""
+    """Return a picture of washers side by side, one for each fault. The first one's logo is not rotated."""
     placed = []
     for number, fault in enumerate(faults):
         part = SimulatedPart(
-            (0, number), 0, 0, 40, 20, (205, 200, 195), 0, fault, 3.5, 1.5 + 2.2 * number, 2.2 * number
+            key=(0, number),
+            behind_px=0,
+            across_px=0,
+            outer_radius_px=40,
+            inner_radius_px=20,
+            bgr=(205, 200, 195),
+            lands_at_px=0,
+            fault=fault,
+            fault_px=3.5,
+            fault_rad=1.5 + 2.2 * number,
+            logo_rad=2.2 * number,
         )
         x = (width_px - 1) / 2 + PITCH_PX * (number - (len(faults) - 1) / 2)
         placed.append(PlacedPart(part, x, (height_px - 1) / 2))

@@ -1,4 +1,7 @@
-"""The manual's pictures of the set-up, the live page and the report. Needs Chromium: python -m tools.figures.pages"""
+"""Takes the manual's screenshots of the set-up, the live page and the report. Needs Chromium.
+
+python -m tools.figures.pages
+"""
 
 import shutil
 import subprocess
@@ -20,7 +23,7 @@ WASHERS = "sim:colour=true,min_diameter_px=80,max_diameter_px=80,parts_in_view=1
 
 @contextmanager
 def serving(page: Page, folder: str, *command: str) -> Iterator[None]:
-    """The command's last word is its option for the port."""
+    """Run a command that serves a page, and open that page. The command must end with its option for the port."""
     port = free_port()
     process = subprocess.Popen([*LASTREAM, *command, str(port)], cwd=folder)
     try:

@@ -1,4 +1,4 @@
-"""The fiducial and the clip in config/examples, and the pictures of the scene's tools in docs/analysis.md.
+"""Draws the fiducial and the clip in config/examples, and the pictures of scene monitoring in docs/analysis.md.
 
 python -m tools.figures.scene
 """
@@ -18,10 +18,12 @@ from lastream.simulation.camera import FIDUCIAL_SIDE_PX, FiducialPlate
 from lastream.values.frame import Frame
 
 ROOT = Path(__file__).parents[2]
-CLIP_SIZE, CLIP_FRAMES = (640, 360), 130
+CLIP_SIZE = (640, 360)
+CLIP_FRAMES = 130
 
 
 def slanted_belt() -> Iterator[np.ndarray]:
+    """Yield the frames of a belt that runs at a slant, with a round fitting on each side of it."""
     parts = {"min_diameter_px": 44, "max_diameter_px": 52, "parts_in_view": 9, "speed_px_per_frame": 11}
     clean = {"noise_levels": 0, "texture_levels": 0, "frames": CLIP_FRAMES, "end_empty": True}
     belt = Belt(BeltSettings.model_validate({"width_px": 800, "height_px": 180} | parts | clean))
@@ -39,7 +41,8 @@ def write_examples() -> None:
     mark = np.zeros((FIDUCIAL_SIDE_PX + 1, FIDUCIAL_SIDE_PX + 1), np.uint8)
     FiducialPlate(BeltSettings().blur_px).paint(mark, FIDUCIAL_SIDE_PX / 2, FIDUCIAL_SIDE_PX / 2)
     cv2.imwrite(str(ROOT / "config/examples/fiducial.png"), mark)
-    path, codec = ROOT / "config/examples/slanted-belt.mp4", cv2.VideoWriter.fourcc(*"mp4v")
+    path = ROOT / "config/examples/slanted-belt.mp4"
+    codec = cv2.VideoWriter.fourcc(*"mp4v")
     clip = cv2.VideoWriter(str(path), codec, 30, CLIP_SIZE, isColor=False)
     for image in slanted_belt():
         clip.write(image)
@@ -47,8 +50,10 @@ def write_examples() -> None:
 
 
 def draw(example: str, last: int, images: Iterable[np.ndarray] | None = None) -> None:
+    """Run an example job up to frame `last`, and save that frame's overlay. By default its belt is simulated."""
     config = load_config(ROOT / "config" / f"{example}.yaml")
-    pipeline, images = Pipeline(config), images or map(Belt(config.simulator).render, range(last + 1))
+    pipeline = Pipeline(config)
+    images = images or map(Belt(config.simulator).render, range(last + 1))
     for index, image in zip(range(last + 1), images, strict=False):
         result = pipeline.step(Frame(image, index, index / 60))
     overlay = Display(example).draw(FrameReport(result, 0, 0, DisplayStamp(0)))[HEADER_HEIGHT:]

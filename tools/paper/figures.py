@@ -19,7 +19,8 @@ from lastream.detector import edge_map
 from tools.paper.scenes import KINDS, Canvas, render
 
 COLOURS = ("#d55e00", "#0072b2", "#009e73", "#cc79a7")
-CYCLES_SHOWN, STRIDE = 12_000, 25
+CYCLES_SHOWN = 12_000
+CYCLES_PER_SAMPLE = 25
 DPI = 90
 
 
@@ -30,9 +31,9 @@ def show(axes: Axes, image: np.ndarray, title: str) -> None:
 
 
 def learning_history(automaton: Automaton) -> tuple[list[int], np.ndarray, np.ndarray]:
-    """The cycles looked at, the actions that were ever rewarded, and a row of their probabilities for each cycle."""
+    """Return the sampled cycles, the actions that were ever rewarded, and their probabilities by [cycle, action]."""
     cycles, snapshots = [], []
-    for cycle in range(STRIDE, CYCLES_SHOWN + 1, STRIDE):
+    for cycle in range(CYCLES_PER_SAMPLE, CYCLES_SHOWN + 1, CYCLES_PER_SAMPLE):
         automaton.learn(cycle)
         cycles.append(automaton.cycles)
         snapshots.append(automaton.tried())
@@ -81,10 +82,11 @@ def approximation_figure() -> Figure:
         circles = approximate(image, count)
         show(axes, image, f"{name}, by {len(circles)} circles")
         for circle, colour in zip(circles, COLOURS, strict=False):
-            centre, size = (circle.x, circle.y), 2 * circle.radius
+            centre = (circle.x, circle.y)
+            diameter = 2 * circle.radius
             axes.add_patch(Ring(centre, circle.radius, fill=False, color=colour, linewidth=0.7, linestyle=":"))
             for start, end in circle.arcs:
-                axes.add_patch(Arc(centre, size, size, theta1=start, theta2=end, color=colour, linewidth=2.5))
+                axes.add_patch(Arc(centre, diameter, diameter, theta1=start, theta2=end, color=colour, linewidth=2.5))
     return figure
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 Truth = tuple[float, float, float]  # x, y, radius
 Distance = Callable[[np.ndarray, np.ndarray], np.ndarray]  # of points from an outline; negative inside
-GROUND, INK = 215, 50
+GROUND, INK = 215, 50  # grey levels
 
 
 class Canvas:
@@ -30,7 +30,7 @@ class Canvas:
         self.truth.append((x, y, radius))
 
     def wavy(self, x: float, y: float, radius: float, waves: dict[int, float], stroke: float = 0) -> None:
-        """`waves` gives the amplitude of each harmonic, as a share of the radius. The truth is the mean circle."""
+        """Draw an imperfect circle. `waves` has each harmonic's amplitude, as a share of the radius."""
         phases = self.rng.uniform(0, 2 * np.pi, len(waves))
 
         def distance(dx: np.ndarray, dy: np.ndarray) -> np.ndarray:
@@ -60,12 +60,12 @@ class Canvas:
 
         self.paint(x, y, long, distance, level)
 
-    def positions(self, columns: int, rows: int, least: float, most: float) -> list[Truth]:
-        """A random position and size in each cell of a grid, in random order."""
+    def positions(self, columns: int, rows: int, min_size: float, max_size: float) -> list[Truth]:
+        """Return a random x, y and size in each cell of a grid, in random order."""
         cell = np.array(self.pixels.shape[::-1]) / (columns, rows)
         positions = []
         for index in self.rng.permutation(columns * rows):
-            size = self.rng.uniform(least, most)
+            size = self.rng.uniform(min_size, max_size)
             x, y = cell * (index % columns, index // columns) + self.rng.uniform(size + 6, cell - size - 6)
             positions.append((float(x), float(y), size))
         return positions
@@ -95,13 +95,13 @@ def several_circles(canvas: Canvas) -> None:
 def occluded_arcs(canvas: Canvas) -> None:
     """A square hides a part of one disc, and only a half to two thirds of the other is drawn."""
     (x, y, radius), (cut_x, cut_y, cut_radius) = canvas.positions(2, 1, 50, 80)
-    way = np.exp(1j * canvas.rng.uniform(0, 2 * np.pi))
+    direction = np.exp(1j * canvas.rng.uniform(0, 2 * np.pi))
     canvas.disc(x, y, radius)
-    canvas.polygon(x + radius * way.real, y + radius * way.imag, 0.9 * radius, 4, 130)
+    canvas.polygon(x + radius * direction.real, y + radius * direction.imag, 0.9 * radius, 4, 130)
     chord = canvas.rng.uniform(0, 0.5) * cut_radius
 
     def segment(dx: np.ndarray, dy: np.ndarray) -> np.ndarray:
-        return np.maximum(np.hypot(dx, dy) - cut_radius, dx * way.real + dy * way.imag - chord)
+        return np.maximum(np.hypot(dx, dy) - cut_radius, dx * direction.real + dy * direction.imag - chord)
 
     canvas.paint(cut_x, cut_y, cut_radius, segment)
     canvas.truth.append((cut_x, cut_y, cut_radius))
@@ -133,8 +133,8 @@ class Kind(NamedTuple):
     draw: Callable[[Canvas], None]
     width: int
     height: int
-    true_circles: bool = True
-    impulse_share: float = 0.0
+    true_circles: bool = True  # its circles are exact, so the accuracy target applies
+    impulse_share: float = 0.0  # of the pixels, which are set to black or white
 
 
 KINDS = {
@@ -150,7 +150,7 @@ KINDS = {
 
 
 def render(kind: Kind, seed: int) -> tuple[np.ndarray, list[Truth]]:
-    """A grey image, with 0.7 px of blur and 2 grey levels of noise, and its circles."""
+    """Return a grey image, with 0.7 px of blur and 2 grey levels of noise, and its true circles."""
     rng = np.random.default_rng(seed)
     canvas = Canvas(kind.width, kind.height, rng)
     kind.draw(canvas)

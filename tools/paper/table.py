@@ -18,7 +18,7 @@ from lastream import Circle, Detector
 from lastream.detector import METHODS
 from tools.paper.scenes import KINDS, Truth, render
 
-ETA, MU = 0.05, 0.1
+ETA, MU = 0.05, 0.1  # the weights of the errors in position and in radius, in the error score Es (Eq. 11)
 TARGET_ES = 0.02
 
 
@@ -29,12 +29,17 @@ class Run(NamedTuple):
 
 
 def score(found: list[Circle], truth: list[Truth]) -> tuple[float, int]:
-    """Eq. 11, with each true circle paired to a found one of its own. A pair matches if its Es is under 1."""
+    """Return the mean error score Es (Eq. 11), and the number of found circles that match no true one.
+
+    Each true circle is paired with a found one of its own, and a pair matches if its Es is under 1. If any true circle
+    has no match, the score is infinite.
+    """
     circles = np.array([circle[:3] for circle in found]).reshape(-1, 1, 3)
     errors = np.abs(circles - truth) @ (ETA, ETA, MU)
     paired = errors[linear_sum_assignment(np.minimum(errors, 1))]
     matched = paired[paired < 1]
-    return float(matched.mean()) if matched.size == len(truth) else np.inf, len(found) - matched.size
+    error = float(matched.mean()) if matched.size == len(truth) else np.inf
+    return error, len(found) - matched.size
 
 
 def measure(method: str, image: np.ndarray, truth: list[Truth], seed: int) -> Run:
@@ -53,6 +58,7 @@ def row(scene: str, method: str, runs: list[Run]) -> str:
 
 
 def shortfalls(scene: str, runs: list[Run]) -> list[str]:
+    """Describe each run of `la` that missed the accuracy target."""
     return [
         f"la on {scene}, seed {seed}: " + ("missed a circle" if run.error >= 1 else f"Es {run.error:.3f}")
         for seed, run in enumerate(runs)

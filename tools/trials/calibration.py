@@ -1,8 +1,8 @@
-"""How true diameters are through a simulated lens, after calibrating from rendered pictures.
+"""The accuracy of diameters through a simulated lens, after calibrating from rendered pictures.
 
     python -m tools.trials.calibration [--seed N] [--frames N] [--tilt-deg DEGREES]
 
-Parts ride the belt through the product's own pipeline. Errors are in pixels' worth: millimetres over `mm_per_px`.
+The parts are measured by the real pipeline. An error is given in pixels: its millimetres divided by `mm_per_px`.
 """
 
 import argparse
@@ -26,8 +26,10 @@ OPTICS = {"distortion": 0.08, "tilt_direction_deg": 60, "lens_offset_px": (12, -
 MOTION = {"speed_px_per_frame": 16, "exposure": 0.05}
 BOARDS = (PrintedBoard("chessboard", 15, 9, 12.0), PrintedBoard("dots", 15, 9, 12.0))
 LEANING_PICTURES = 10
-MASTER_PX, MASTER_FRAMES, STILLS = 80, 4, 10
-RESPONSES: dict[str, dict[str, object]] = {
+MASTER_PX = 80  # the diameter of the master part
+MASTER_FRAMES = 4
+STILLS = 10
+RESPONSES: dict[str, dict[str, object]] = {  # of sensors that are not linear
     "gamma 2.2": {"gamma": 2.2},
     "clipping, one metal": {"gain": 1.8, "mixed_metals": False},
     "clipping, mixed metals": {"gain": 1.8},
@@ -55,8 +57,9 @@ def with_master(settings: BeltSettings, base: CameraModel) -> CameraModel:
 
 
 def errors_px(settings: BeltSettings, calibration: CalibrationSettings, frames: int) -> tuple[np.ndarray, np.ndarray]:
-    """Rows of outer and inner error: of parts that crossed the line, and of single views anywhere in the field."""
-    job, belt = Job(Config(calibration=calibration)), Belt(settings)
+    """Return rows of the outer and inner diameter's error: for parts that crossed the line, and for still views."""
+    job = Job(Config(calibration=calibration))
+    belt = Belt(settings)
     pipeline = Pipeline(job)
     streamed, single = [], []
     for index in range(frames):
@@ -70,7 +73,7 @@ def errors_px(settings: BeltSettings, calibration: CalibrationSettings, frames: 
 
 
 def _error(record: Part, placed: list[PlacedPart], settings: BeltSettings) -> list[float]:
-    """NaN for what was not measured, so that it shows in the figures."""
+    """Return a part's outer and inner error. One that was not measured is NaN, so that it shows in the figures."""
     if not record.measurement:
         return [math.nan, math.nan]
     part = min(placed, key=lambda one: math.hypot(one.x - record.x_px, one.y - record.y_px)).part

@@ -8,7 +8,7 @@ import sys
 import time
 from collections.abc import Iterator
 from itertools import count, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from lastream.imaging.template import MEASURES
 from lastream.simulation.belt import Belt, BeltSettings
 from lastream.simulation.settings import FACE_FAULTS
 
-# The belt, and the diameter in the good part's picture, which is taken on the plain belt.
+# For each condition: the belt's settings, and the part's diameter in the reference picture, which has plain light.
 CONDITIONS: dict[str, tuple[dict[str, Any], float]] = {
     "plain": ({}, 80),
     "dim, noisy": ({"gain": 0.6, "noise_levels": 6}, 80),
@@ -30,50 +30,60 @@ CONDITIONS: dict[str, tuple[dict[str, Any], float]] = {
 }
 
 
-def parts(settings: dict[str, Any], diameter: float = 80) -> Iterator[tuple[np.ndarray, list[Circle], float]]:
-    """A crop of each, the circles that the detector finds in it, and the true angle of its logo."""
-    sizes: dict[str, Any] = {
-        "min_diameter_px": diameter,
-        "max_diameter_px": diameter,
-        "width_px": 400,
-        "height_px": 400,
-    }
-    belt = Belt(BeltSettings(**sizes, logo=True, start_fill=1, parts_in_view=9, **settings))
-    half, detector = round(diameter / 2) + 6, Detector(warm_start=False)
+class Sample(NamedTuple):
+    crop: np.ndarray
+    rims: list[Circle]  # that the detector finds in it, largest first
+    logo_deg: float  # the true angle
+
+
+def samples(settings: dict[str, Any], diameter: float = 80) -> Iterator[Sample]:
+    """Yield crops of single parts from a simulated belt, without end."""
+    sizes: dict[str, Any] = {"min_diameter_px": diameter, "max_diameter_px": diameter}
+    belt = Belt(
+        BeltSettings(width_px=400, height_px=400, logo=True, start_fill=1, parts_in_view=9, **sizes, **settings)
+    )
+    half = round(diameter / 2) + 6
+    detector = Detector(warm_start=False)
     for index in count(0, 45):
         image = belt.render(index)
         for part, x, y in belt.placed(index):
             if half < x < 399 - half and half < y < 399 - half:
                 crop = image[round(y) - half : round(y) + half, round(x) - half : round(x) + half].copy()
                 rims = [each for each in detector.detect(crop) if math.dist(each[:2], (half, half)) < 3]
-                yield crop, sorted(rims, key=lambda each: -each.radius), math.degrees(part.logo_rad or 0)
+                yield Sample(crop, sorted(rims, key=lambda each: -each.radius), math.degrees(part.logo_rad or 0))
+
+
+def timed(check: FaceCheck | SurfaceCheck, parts: list[Sample], times_s: list[float]) -> list[Any]:
+    """Return the check's result for each part, and append its mean processor time to `times_s`."""
+    start = time.thread_time()
+    results = [check.check(part.crop, *part.rims) for part in parts]
+    times_s.append((time.thread_time() - start) / len(parts))
+    return results
 
 
 def main(number: int) -> None:
     print("Rejected of", number, "(least and greatest score):", *MEASURES, "surface")
-    errors: list[float] = []
-    times: dict[str, list[float]] = {name: [] for name in (*MEASURES, "surface")}
+    angle_errors: list[float] = []
+    times_s: dict[str, list[float]] = {name: [] for name in (*MEASURES, "surface")}
     for seed, (name, (belt, diameter)) in enumerate(CONDITIONS.items(), 1):
-        good, _, good_deg = next(parts(belt if "bore_ratio" in belt else {}, diameter))
+        reference = next(samples(belt if "bore_ratio" in belt else {}, diameter))
         for fault in ("", *FACE_FAULTS):
             bad = {"bad_share": 1, "faults": [fault]} if fault else {}
-            sample = list(islice(parts({"seed": seed} | belt | bad), number))
+            parts = list(islice(samples({"seed": seed} | belt | bad), number))
             print(f"{name:15}{fault or 'good':14}", end="")
             for measure in MEASURES:
-                check, start = FaceCheck(good, measure), time.thread_time()
-                faces = [check.check(crop, *rims) for crop, rims, _ in sample]
-                times[measure].append((time.thread_time() - start) / number)
+                faces = timed(FaceCheck(reference.crop, measure), parts, times_s[measure])
                 scores = [face.score for face in faces]
                 print(f"{sum(bool(face.fault) for face in faces):4} ({min(scores):5.2f} {max(scores):4.2f})", end="")
                 if not fault:
-                    errors += [(f.angle_deg or 0) + good_deg - part[2] for f, part in zip(faces, sample, strict=True)]
-            surface, start = SurfaceCheck(good), time.thread_time()
-            found = [surface.check(crop, *rims) for crop, rims, _ in sample]
-            times["surface"].append((time.thread_time() - start) / number)
-            named = sum(each.blemishes[0].kind == fault for each in found if each.blemishes)
-            print(f"{sum(not each.clean for each in found):4}", f"({named} by name)" if named else "")
-    print(f"Greatest error of a good part's angle: {np.abs((np.array(errors) + 180) % 360 - 180).max():.2f} degrees")
-    print("CPU ms a part:", ", ".join(f"{name} {1e3 * np.median(each):.1f}" for name, each in times.items()))
+                    for face, part in zip(faces, parts, strict=True):
+                        angle_errors.append((face.angle_deg or 0) + reference.logo_deg - part.logo_deg)
+            surfaces = timed(SurfaceCheck(reference.crop), parts, times_s["surface"])
+            named = sum(each.blemishes[0].kind == fault for each in surfaces if each.blemishes)
+            print(f"{sum(not each.clean for each in surfaces):4}", f"({named} by name)" if named else "")
+    worst_deg = np.abs((np.array(angle_errors) + 180) % 360 - 180).max()
+    print(f"Greatest error of a good part's angle: {worst_deg:.2f} degrees")
+    print("CPU ms a part:", ", ".join(f"{name} {1e3 * np.median(each):.1f}" for name, each in times_s.items()))
 
 
 if __name__ == "__main__":

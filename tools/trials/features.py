@@ -1,6 +1,6 @@
-"""Drawn gears and flanges of many kinds, each taught on good ones. One tooth or hole of a bad one has a fault.
+"""Teaches and judges drawn gears and flanges of many kinds. On a bad part, one tooth or one hole has a fault.
 
-Only the taught `teeth` or `holes` section judges, so that the look cannot make up for it.
+Only the taught `teeth` or `holes` section judges, so that the appearance check cannot make up for it.
 Exits 1 if a bad part passes, a section is not taught, or 3 % of the good parts do not pass.
 """
 
@@ -18,43 +18,50 @@ from lastream.pipeline import Pipeline
 from lastream.teaching.learning import learn
 from lastream.teaching.samples import Samples
 
-TAUGHT, GOOD, EACH_FAULT = 20, 10, 2
+TAUGHT_PARTS = 20
+GOOD_PARTS = 10
+PARTS_PER_FAULT = 2
 FLAW_PX = 3.0
-FALSE_REJECTS = 0.03
+MAX_FALSE_REJECT_SHARE = 0.03
 
-Shape = Callable[[np.ndarray, str], np.ndarray]  # from places and a fault to the signed distance, positive inside
+Shape = Callable[[np.ndarray, str], np.ndarray]  # from positions and a fault to the signed distance, positive inside
 
 
 class Kind(NamedTuple):
     radius_px: float
-    count: int
-    belt: float
-    part: float
+    count: int  # of teeth or holes
+    belt_level: float
+    part_level: float
     noise_levels: float
     blur_px: float
 
     @classmethod
-    def drawn(cls, rng: np.random.Generator, counts: Callable[[float], tuple[int, int]]) -> "Kind":
-        radius, dark, contrast = rng.uniform(60, 170), rng.uniform(30, 70), rng.uniform(50, 150)
+    def at_random(cls, rng: np.random.Generator, counts: Callable[[float], tuple[int, int]]) -> "Kind":
+        """`counts` gives the range of the number of teeth or holes for a radius."""
+        radius = rng.uniform(60, 170)
+        dark = rng.uniform(30, 70)
+        contrast = rng.uniform(50, 150)
         belt, part = rng.permutation([dark, dark + contrast]).tolist()
         return cls(radius, int(rng.integers(*counts(radius))), belt, part, rng.uniform(1, 4), rng.uniform(0.6, 1.3))
 
 
 def gear(kind: Kind) -> Shape:
-    root, pitch = kind.radius_px, 2 * np.pi / kind.count
+    root = kind.radius_px
+    pitch = 2 * np.pi / kind.count
     height = min(0.6 * root * pitch, 0.2 * root)
     half_width = 0.25 * root * pitch
 
     def shape(z: np.ndarray, fault: str) -> np.ndarray:
-        number = np.rint(np.angle(z) / pitch)
-        own = z * np.exp(-1j * number * pitch)
-        tip = root + height + FLAW_PX * (number == 0) * ((fault == "long") - (fault == "short"))
-        flank = (
-            half_width
-            - 0.2 * (own.real - root - height / 2)
-            - FLAW_PX * (number == 0) * (own.imag > 0) * (fault == "thin")
-        )
-        teeth = np.where((number == 0) & (fault == "missing"), -9, np.minimum(tip - own.real, flank - np.abs(own.imag)))
+        tooth = np.rint(np.angle(z) / pitch)
+        local = z * np.exp(-1j * tooth * pitch)  # rotated so that its tooth points along +x
+        is_faulty = tooth == 0
+        tip = root + height + is_faulty * {"long": FLAW_PX, "short": -FLAW_PX}.get(fault, 0)
+        flank = half_width - 0.2 * (local.real - root - height / 2)
+        if fault == "thin":
+            flank -= FLAW_PX * (is_faulty & (local.imag > 0))
+        teeth = np.minimum(tip - local.real, flank - np.abs(local.imag))
+        if fault == "missing":
+            teeth[is_faulty] = -9
         body = np.maximum(teeth, root - np.abs(z))
         if fault == "burr":
             body = np.maximum(body, FLAW_PX - np.abs(z - complex(root + height / 2, half_width)))
@@ -68,26 +75,29 @@ def gear(kind: Kind) -> Shape:
 
 
 def flange(kind: Kind) -> Shape:
-    reach, pitch = 0.68 * kind.radius_px, 2 * np.pi / kind.count
-    radius = min(0.14 * kind.radius_px, 0.28 * reach * pitch)
+    bolt_circle = 0.68 * kind.radius_px
+    pitch = 2 * np.pi / kind.count
+    radius = min(0.14 * kind.radius_px, 0.28 * bolt_circle * pitch)
 
     def shape(z: np.ndarray, fault: str) -> np.ndarray:
-        number = np.rint(np.angle(z) / pitch)
-        own = z * np.exp(-1j * number * pitch) - reach
+        hole = np.rint(np.angle(z) / pitch)
+        local = z * np.exp(-1j * hole * pitch) - bolt_circle  # from the centre of the nearest hole
+        good = np.abs(local) - radius
         faulty = {
-            "burr": np.maximum(np.abs(own) - radius, FLAW_PX - np.abs(own - 1j * radius)),
-            "chip": np.minimum(np.abs(own) - radius, np.abs(own - 1j * radius) - FLAW_PX),
-            "swarf": np.maximum(np.abs(own) - radius, 1.2 - np.abs(own.real)),
-            "crumb": np.maximum(np.abs(own) - radius, FLAW_PX - np.abs(own)),
-            "oval": np.abs(own + own.conj() * 0.75 / radius) - radius,
-            "film": np.maximum(np.abs(own) - radius, 0),
+            "burr": np.maximum(good, FLAW_PX - np.abs(local - 1j * radius)),
+            "chip": np.minimum(good, np.abs(local - 1j * radius) - FLAW_PX),
+            "swarf": np.maximum(good, 1.2 - np.abs(local.real)),
+            "crumb": np.maximum(good, FLAW_PX - np.abs(local)),
+            "oval": np.abs(local + local.conj() * 0.75 / radius) - radius,
+            "film": np.maximum(good, 0),
         }
-        holes = np.where(number == 0, faulty.get(fault, np.abs(own) - radius), np.abs(own) - radius)
+        holes = np.where(hole == 0, faulty.get(fault, good), good)
         return np.asarray(np.minimum.reduce([holes, kind.radius_px - np.abs(z), np.abs(z) - 0.3 * kind.radius_px]))
 
     return shape
 
 
+# For each section of a recipe: the shape, the range of its count for a radius, and the faults.
 FAMILIES = {
     "teeth": (
         gear,
@@ -99,30 +109,33 @@ FAMILIES = {
 
 
 def photograph(kind: Kind, shape: Shape, fault: str, rng: np.random.Generator) -> np.ndarray:
-    """At any turn, under light that slopes by a tenth."""
+    """Return a picture of a part at a random angle, under light that changes by a tenth across it."""
     across = np.arange(-int(1.7 * kind.radius_px), int(1.7 * kind.radius_px))
-    places = across + 1j * across[:, None] + complex(*rng.uniform(-8, 8, 2))
-    cover = np.clip(shape(places * np.exp(2j * np.pi * rng.uniform()), fault) + 0.5, 0, 1)
-    light = (kind.belt + cover * (kind.part - kind.belt)) * (1 + 0.05 * across / across[-1])
+    positions = across + 1j * across[:, None] + complex(*rng.uniform(-8, 8, 2))
+    cover = np.clip(shape(positions * np.exp(2j * np.pi * rng.uniform()), fault) + 0.5, 0, 1)
+    light = (kind.belt_level + cover * (kind.part_level - kind.belt_level)) * (1 + 0.05 * across / across[-1])
     light = cv2.GaussianBlur(light, (0, 0), kind.blur_px) + rng.normal(0, kind.noise_levels, light.shape)
     return np.asarray(np.rint(light).clip(0, 255), np.uint8)
 
 
 def try_kind(key: str, seed: int, verbose: bool) -> Counter[tuple[str, bool]]:
-    """How many parts with each fault did and did not pass. It is empty if the section was not taught."""
-    rng, (draw, counts, faults) = np.random.default_rng(seed), FAMILIES[key]
-    kind = Kind.drawn(rng, counts)
-    shape, seen = draw(kind), Samples(Config(), TAUGHT)
+    """Count the verdicts on one kind of part, by (fault, passed). The count is empty if the section was not taught."""
+    rng = np.random.default_rng(seed)
+    make_shape, counts, faults = FAMILIES[key]
+    kind = Kind.at_random(rng, counts)
+    shape = make_shape(kind)
+    seen = Samples(Config(), TAUGHT_PARTS)
     pipeline = Pipeline(seen.job)
-    for number in range(TAUGHT):
+    for number in range(TAUGHT_PARTS):
         for part in pipeline.inspect(photograph(kind, shape, "", rng)).parts:
             seen.add(part, str(number))
-    section, passed = getattr(learn(seen.samples, None).recipe, key), Counter[tuple[str, bool]]()
+    section = getattr(learn(seen.samples, None).recipe, key)
+    passed = Counter[tuple[str, bool]]()
     if not section:
         print(f"{key} {seed} were not taught: {kind}")
         return passed
     pipeline = Pipeline({"part": {key: section}})
-    for fault in [""] * GOOD + [*faults] * EACH_FAULT:
+    for fault in [""] * GOOD_PARTS + [*faults] * PARTS_PER_FAULT:
         parts = pipeline.inspect(photograph(kind, shape, fault, rng)).parts
         passes = [part.verdict for part in parts] == ["PASS"]
         passed[fault, passes] += 1
@@ -133,10 +146,11 @@ def try_kind(key: str, seed: int, verbose: bool) -> Counter[tuple[str, bool]]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--kinds", type=int, default=20, help="of gear, and of flange")
-    parser.add_argument("--seed", type=int, default=0, help="of the first kind")
+    parser.add_argument("--kinds", type=int, default=20, help="how many kinds of gear, and how many of flange")
+    parser.add_argument("--seed", type=int, default=0, help="the first kind's seed")
     parser.add_argument("--verbose", action="store_true", help="print each wrong verdict")
-    options, is_short = parser.parse_args(), False
+    options = parser.parse_args()
+    missed_target = False
     for key in FAMILIES:
         kinds = [try_kind(key, options.seed + n, options.verbose) for n in range(options.kinds)]
         passed = sum(kinds, Counter[tuple[str, bool]]())
@@ -145,8 +159,8 @@ def main() -> int:
         print(f"{key}: taught for {sum(map(bool, kinds))} of {len(kinds)} kinds")
         print(f"  {passed['', True]} of {good} good parts passed")
         print(f"  and {sum(escapes.values())} of {passed.total() - good} bad ones {escapes or ''}")
-        is_short |= bool(escapes) or not all(kinds) or passed["", False] >= FALSE_REJECTS * good
-    return int(is_short)
+        missed_target |= bool(escapes) or not all(kinds) or passed["", False] >= MAX_FALSE_REJECT_SHARE * good
+    return int(missed_target)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""How well taught outlines are located under a cover: python -m tools.trials.outlines [POSES] [RADIUS_PX]"""
+"""How well partly covered outlines are located: python -m tools.trials.outlines [POSES] [RADIUS_PX]"""
 
 import sys
 import time
@@ -12,7 +12,8 @@ from tests.outlines import SHAPES, angle_error, posed, scene
 def trial(name: str, hidden: float, poses: int, radius: int) -> str:
     rng = np.random.default_rng(1)
     taught = TaughtOutline(scene(SHAPES[name], rng, radius=radius))
-    offsets, angles, times, complete = [], [], [], 0
+    offsets, angles, times = [], [], []
+    complete = 0
     for _ in range(poses):
         image, centre, angle = posed(SHAPES[name], rng, radius, hidden=hidden, spare=0.6 if name == "keyway" else None)
         start = time.thread_time()
@@ -20,7 +21,8 @@ def trial(name: str, hidden: float, poses: int, radius: int) -> str:
         times.append(1000 * (time.thread_time() - start))
         if match:
             offsets.append(abs(complex(match.x, match.y) - centre))
-            angles += [] if match.angle_deg is None else [angle_error(match.angle_deg, angle, taught.symmetry)]
+            if match.angle_deg is not None:
+                angles.append(angle_error(match.angle_deg, angle, taught.symmetry))
             complete += match.complete
     return (
         f"{name:8} symmetry {taught.symmetry}, {hidden:4.0%} hidden: {len(offsets)} of {poses} found, "

@@ -11,6 +11,7 @@ import math
 import tempfile
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from itertools import islice
 from pathlib import Path
 
 import cv2
@@ -30,7 +31,7 @@ BELT = {"width_px": 640, "height_px": 480, "parts_in_view": 12, "speed_px_per_fr
 
 
 def write_examples(folder: Path, count: int = 30, **options: object) -> None:
-    """Single parts on a belt that stands, so they lack the moving belt's blur."""
+    """Write a folder of pictures of single parts for each class. They have no motion blur, unlike the belt's."""
     seed = int(str(options.pop("seed", 0)))
     for kind, name in enumerate(TAUGHT):
         fault = {} if name == "washer" else {"bad_share": 1, "faults": (name,)}
@@ -44,7 +45,7 @@ def write_examples(folder: Path, count: int = 30, **options: object) -> None:
 
 
 def sorted_parts(model: Model, belt: Belt) -> Iterator[tuple[str, Part]]:
-    """Each part that crosses the line, after what it truly is."""
+    """Yield the true class and the record of each part that crosses the line."""
     pipeline = Pipeline(Config(identify=IdentifySettings(model=model)))
     for index in range(belt.settings.frames or 10**9):
         for part in pipeline.step(Frame(belt.render(index), index, index / 60)).parts:
@@ -55,6 +56,7 @@ def sorted_parts(model: Model, belt: Belt) -> Iterator[tuple[str, Part]]:
 
 
 def answer(classifier: Classifier, part: Part) -> str:
+    """Return the class that another classifier gives a part, from the features that the pipeline measured."""
     cells = {name.removesuffix("_px"): value for name, value in part.observations[0].values.items()}
     if "area" not in cells:
         return UNKNOWN_CLASS
@@ -63,10 +65,13 @@ def answer(classifier: Classifier, part: Part) -> str:
 
 def report(method: str, counts: Mapping[tuple[str, str], int]) -> None:
     taught = sum(count for (truth, _), count in counts.items() if truth in TAUGHT)
-    right, plates = sum(counts.get((name, name), 0) for name in TAUGHT), sum(counts.values()) - taught
-    wrong = {
-        pair: count for pair, count in counts.items() if pair[1] != (pair[0] if pair[0] in TAUGHT else UNKNOWN_CLASS)
-    }
+    right = sum(counts.get((name, name), 0) for name in TAUGHT)
+    plates = sum(counts.values()) - taught
+    wrong = {}
+    for (truth, given), count in counts.items():
+        expected = truth if truth in TAUGHT else UNKNOWN_CLASS
+        if given != expected:
+            wrong[truth, given] = count
     print(f"{method}: {right} of {taught} right ({right / taught:.2%});", end=" ")
     print(f"{counts.get(('plate', UNKNOWN_CLASS), 0)} of {plates} plates unknown; wrong: {wrong or 'none'}")
 
@@ -88,7 +93,7 @@ def main() -> None:
     nearest_mean = Classifier(model, "nearest_mean")
     counts: dict[str, Counter[tuple[str, str]]] = {"bayes": Counter(), "nearest_mean": Counter()}
     belt = Belt(BeltSettings.model_validate(BELT | MIXED | options))
-    for _, (truth, part) in zip(range(arguments.parts), sorted_parts(model, belt), strict=False):
+    for truth, part in islice(sorted_parts(model, belt), arguments.parts):
         counts["bayes"][truth, str(part.class_name)] += 1
         counts["nearest_mean"][truth, answer(nearest_mean, part)] += 1
     for method, tally in counts.items():
