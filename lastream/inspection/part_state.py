@@ -105,7 +105,8 @@ class PartState:
         self._last_distance: tuple[float, int] | None = None  # from the line, and the frame of that
 
         # The gauge. With `round: false` no verdict depends on it.
-        self.sizes_matter = is_graded or rules.recipe is None or rules.recipe.round
+        self._is_judged_by_gauge = bool(rules.recipe and rules.recipe.round)
+        self.sizes_matter = self._is_judged_by_gauge or is_graded or rules.recipe is None
         self.gaugings = 0  # attempts, including those that found no clear edge
         self.wants_views = True
         self._views: deque[Measurement] = deque(maxlen=2 * VIEWS_WANTED)
@@ -142,7 +143,7 @@ class PartState:
 
     def reach_line(self) -> None:
         """Note whether it shows well enough at the line to pass. If the border cuts it there, its last view must do."""
-        must_be_gauged = self.is_whole and self.is_measurable and self.rules.recipe and self.rules.recipe.round
+        must_be_gauged = self.is_whole and self.is_measurable and self._is_judged_by_gauge
         self.is_seen_at_line = self._was_clear or not must_be_gauged
 
     def needs_view_for(self, frame: int) -> bool:
@@ -168,7 +169,7 @@ class PartState:
         """Return the measurement and the findings from its views so far, or None if it has none."""
         if self._views and not self._pooled:
             measurement = combine(self._views)
-            criteria = self.rules.criteria
+            criteria = self.rules.criteria if self._is_judged_by_gauge else None
             self._pooled = measurement, self._findings_of_gauge(measurement, criteria) if criteria else []
         return self._pooled
 
@@ -231,7 +232,7 @@ class PartState:
             fields["inner_diameter_px"] = bore.value if bore else None
             fields["views"] = measurement.views
         if rules.recipe:
-            verdict, reasons, detail = conclude(self._all_findings(part, findings if rules.recipe.round else []))
+            verdict, reasons, detail = conclude(self._all_findings(part, findings if self._is_judged_by_gauge else []))
             fields.update(verdict=verdict, reasons=reasons, detail=detail, recipe=self.recipe_number)
             if verdict is not Verdict.PASS and self.crop and crop is not None:
                 fields["crop"] = crop

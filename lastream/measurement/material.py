@@ -65,14 +65,15 @@ class Patch(NamedTuple):
         """Return the patch round a part, shrunk by a factor, or None if both sides of its outer rim look the same."""
         x, y, radius = rims[0][:3]
         rows, columns = crop_box(image.shape, x, y, 1.3 * radius + 10 * shrink)
-        pixels = image[rows, columns].astype(np.float32, "C")
+        without_alpha = image[rows, columns] if image.ndim == 2 else image[rows, columns, :3]
+        pixels = without_alpha.astype(np.float32, "C")
         origin = complex(columns.start, rows.start)
         if shrink > 1:
             pixels, origin, _ = Crop(pixels, origin).shrunk(shrink)
         wall = (radius - rims[1].radius if len(rims) > 1 else radius) / shrink
         radii = radius / shrink - min(_BESIDE_RIM_PX, wall / 2), radius / shrink + _BESIDE_RIM_PX
         levels = np.empty(pixels.shape[:2], np.float32)
-        colours = np.empty((2, min(pixels.size // levels.size, 3)))
+        colours = np.empty((2, pixels.size // levels.size))
         clipped = _project(pixels.ravel(), (complex(x, y) - origin) / shrink, radii, int(white_level), colours, levels)
         if clipped < 0:
             return None
@@ -213,18 +214,17 @@ def _level_on(levels: np.ndarray, centre: complex, radius: float) -> float:
 def _project(
     pixels: np.ndarray, centre: complex, radii: tuple[float, float], white: int, colours: np.ndarray, levels: np.ndarray
 ) -> float:
-    """Fill `levels` from flat pixels, by the colours on two circles: just inside the rim and just outside it.
+    """Fill `levels` from flat grey or BGR pixels, by the colours on a circle just inside the rim and one outside it.
 
     `colours` gets the background and the step from there to the material, in levels of 255. Return the share of the
     samples that are black or white, or -1 if the two sides look the same.
     """
-    channels = pixels.size // levels.size
-    used = colours.shape[1]  # all but alpha
+    channels = colours.shape[1]
     inner, outer = _on_circle(levels.shape, centre, radii[0]), _on_circle(levels.shape, centre, radii[1])
     squares = offset = 0.0
     clipped = 0
     has_noise = False
-    for c in range(used):
+    for c in range(channels):
         inside, outside = gather(pixels, inner * channels + c, float32), gather(pixels, outer * channels + c, float32)
         belt = ranked(outside, int64(_POINTS // 2))
         step = ranked(inside, int64(_POINTS // 2)) - belt
@@ -239,14 +239,14 @@ def _project(
     gain = white / 255 / squares
     black = float32(offset / squares)
     blue = float32(gain * colours[1, 0])  # or grey
-    green = float32(gain * colours[1, used // 2])
+    green = float32(gain * colours[1, channels // 2])
     red = float32(gain * colours[1, -1])
-    if used == 1:
+    if channels == 1:
         for i in range(flat.size):
             flat[i] = blue * pixels[i] - black
     else:
         for i in range(flat.size):
-            at = uint64(i * channels)
-            flat[i] = blue * pixels[at] + green * pixels[at + uint64(1)] + red * pixels[at + uint64(2)] - black
+            # With a constant stride, LLVM vectorises this.
+            flat[i] = blue * pixels[3 * i] + green * pixels[3 * i + 1] + red * pixels[3 * i + 2] - black
     # A picture with no noise on either side was drawn, not exposed, so its black and white are not clipped.
-    return has_noise * clipped / (used * _POINTS)
+    return has_noise * clipped / (channels * _POINTS)

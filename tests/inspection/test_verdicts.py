@@ -167,6 +167,16 @@ def test_a_part_that_did_not_cross_or_was_never_whole_does_not_pass():
     assert judge_after_frames([picture(WASHER)[:110]]).reasons == ("hidden",)
 
 
+@pytest.mark.parametrize(("is_graded", "views"), [(False, 2), (True, 6)])
+def test_sizes_that_decide_neither_a_verdict_nor_a_grade_come_from_two_views(is_graded, views):
+    inspector = Inspector(Rules(Recipe(round=False)), is_graded=is_graded)
+    for seed in range(7):
+        show(inspector, picture(WASHER, seed=seed))
+    (part,) = show(inspector, picture(WASHER), [RECORD])
+    assert (part.verdict, part.views) == ("PASS", views)
+    assert part.outer_diameter_px == pytest.approx(80, abs=0.1)
+
+
 def test_millimetres_need_a_calibration():
     with pytest.raises(ConfigError, match=r"part\.roundness_mm needs a calibration"):
         Rules(Recipe(roundness_mm={"max": 1}))
