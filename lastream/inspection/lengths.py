@@ -6,15 +6,14 @@ from typing import NamedTuple, Self
 from pydantic import model_validator
 
 from lastream.inspection.check import CheckContext, PartView
-from lastream.inspection.limits import Limits
-from lastream.values.errors import ConfigError
+from lastream.inspection.limits import Limits, missing_calibration
 from lastream.values.measurement import Reading
 from lastream.values.settings import Settings
 from lastream.values.verdict import NEAR_LIMIT, Finding, Reason, Verdict
 
 
 class LengthSettings(Settings):
-    """For a check's settings that have pairs of keys such as `diameter_mm` and `diameter_px`."""
+    """The base of a check's settings that have pairs of keys, such as `diameter_mm` and `diameter_px`."""
 
     @model_validator(mode="after")
     def _one_unit(self) -> Self:
@@ -41,8 +40,7 @@ class Length(NamedTuple):
         settings = context.recipe[key]
         unit = "mm" if getattr(settings, f"{name}_mm") else "px"
         if unit == "mm" and not context.calibrated:
-            remedy = "add `calibration: {mm_per_px: ...}`, or use _px limits"
-            raise ConfigError(f"part.{key}.{name}_mm needs a calibration: {remedy}.")
+            raise missing_calibration(f"{key}.{name}_mm")
         given = getattr(settings, f"{name}_{unit}") or ()
         entries = [given] if isinstance(given, Limits) else given
         return [cls(limits, unit, context.recipe["guard_sigmas"]) for limits in entries]

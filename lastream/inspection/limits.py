@@ -5,6 +5,7 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
+from lastream.values.errors import ConfigError
 from lastream.values.settings import Settings
 from lastream.values.verdict import Verdict
 
@@ -79,3 +80,8 @@ class CountLimits(Limits):
         if (self.min is None and self.max is None) or (self.max is not None and (self.min or 0) > self.max):
             raise ValueError("give min, max or both, with min no more than max")
         return self
+
+
+def missing_calibration(key: str) -> ConfigError:
+    """Return the error for a limit in millimetres, under `part.KEY`, in a job that has no calibration."""
+    return ConfigError(f"part.{key} needs a calibration: add `calibration: {{mm_per_px: ...}}`, or use _px limits.")

@@ -12,7 +12,7 @@ from lastream.calibration.model import Calibration
 from lastream.inspection.check import Check, CheckContext
 from lastream.inspection.checks import CHECKS
 from lastream.inspection.columns import part_columns
-from lastream.inspection.limits import Limits
+from lastream.inspection.limits import Limits, missing_calibration
 from lastream.inspection.own_check import FunctionCheck, MeasuredColumns
 from lastream.measurement.gauge import Gauge
 from lastream.measurement.quantities import DIAMETERS, QUANTITIES
@@ -188,7 +188,7 @@ class Rules:
         collectors: Sequence[Check] = (),
         product: str = "",
     ) -> None:
-        """Raises ConfigError if the recipe cannot be used. `collectors` see each part, but judge none."""
+        """Set up the gauge and the checks, or raise ConfigError. `collectors` see each part, but judge none."""
         self.product = product
         if recipe is None and own_checks:
             recipe = Recipe()
@@ -197,8 +197,7 @@ class Rules:
         self.identify = identify or IdentifySettings()
         in_mm = [each.key for each in recipe.quantity_limits() if each.unit == "mm"] if recipe else []
         if in_mm and not calibration:
-            remedy = "add `calibration: {mm_per_px: ...}`, or use _px limits"
-            raise ConfigError(f"part.{in_mm[0]} needs a calibration: {remedy}.")
+            raise missing_calibration(in_mm[0])
         self.criteria = Criteria.of(recipe) if recipe else None
         self.has_bore = self.criteria.has_bore if self.criteria else None
         self.gauge = Gauge(calibration, bool(self.has_bore), bool(recipe and recipe.flexible))

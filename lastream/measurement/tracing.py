@@ -37,8 +37,8 @@ _SIDE_GRAINS = 4.5  # or this many times the usual jump there. Set on ray-traced
 _LONGEST_LOST = 20 / 360  # the share of a rim that may fade into the belt in one stretch
 _MOST_LOST = 40 / 360  # and in all
 _DISTURBED = 0.7  # an edge this far from the form, beside a neighbour that is not round, is taken to be covered
-# Motion blur flattens the slope's peak more than its variance would. For a smear of twice this many standard deviations
-# of the blur, the peak looks like that of a Gaussian with this many times the variance.
+# Motion blur flattens the slope's peak more than its variance would. These two tables relate half the smear's length,
+# in standard deviations of the blur, to how many times the variance a Gaussian with such a peak would have.
 _SMEAR_HALVES = np.linspace(1e-3, 4, 80)
 _SMEAR_FLATTENING = np.array(
     [math.erf(a / 2**0.5) * math.exp(a * a / 2) * (math.pi / 2) ** 0.5 / a for a in _SMEAR_HALVES]

@@ -51,9 +51,7 @@ class Decision:
     def judge(self, sight: Sight) -> Judgement:
         """Judge the parts that are due their records in one frame of a stream."""
         self._lanes = sight.lanes
-        parts = self._inspect(sight)
-        if parts:
-            parts = self._label_and_count(parts)
+        parts = self._label_and_count(self._inspect(sight))
         self._update_grades_in_view(sight, parts)
         return Judgement(sight, parts)
 
@@ -72,6 +70,7 @@ class Decision:
         return Judgement(sight, parts, self._label_and_count_trigger(trigger) if trigger else None)
 
     def miss(self, picture: MissedPicture) -> Trigger:
+        """Count a trigger that had no picture, and return its result."""
         return self._label_and_count_trigger(Trigger.missed(picture))
 
     def prepare(self, sight: Sight) -> list[int]:
@@ -124,6 +123,7 @@ class Decision:
         return names.index(part.class_name) + 1 if part.class_name in names else 0
 
     def _inspect(self, sight: Sight) -> list[Part]:
+        """Show the inspector a frame, and return the records that are due with their measurements and verdicts."""
         if not self._inspector:
             return sight.due
         self._inspector.measure(sight.frame, sight.in_view, sight.due, sight.belt_marks)

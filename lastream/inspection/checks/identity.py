@@ -12,7 +12,7 @@ from pydantic import BeforeValidator, Field, create_model, model_validator
 from lastream.analysis.recognition.classifier import Classification, Classifier, ClassName
 from lastream.analysis.recognition.features import Features, column_names, measure
 from lastream.inspection.check import Check, CheckContext, PartView
-from lastream.inspection.limits import CountLimits, Limits
+from lastream.inspection.limits import CountLimits, Limits, missing_calibration
 from lastream.scene.segmentation.silhouette import MAX_SIDE_PX, Silhouette, isolate
 from lastream.values.errors import ConfigError
 from lastream.values.frame import Frame
@@ -129,8 +129,7 @@ class IdentityCheck(Check):
 
     def _validate_recipe(self) -> None:
         if in_mm := [name for name in self._limits if name not in self.columns]:
-            remedy = "add `calibration: {mm_per_px: ...}`, or use _px limits"
-            raise ConfigError(f"part.shape.{in_mm[0]} needs a calibration: {remedy}.")
+            raise missing_calibration(f"shape.{in_mm[0]}")
         if self._passing and not self._classifier:
             raise ConfigError("part.class needs identify.model. Make one with `lastream train`.")
         names = self._classifier.model.names if self._classifier else ()
