@@ -1,9 +1,9 @@
 """The automaton that learns across frames: where, and at what scale, to look for new circles.
 
-Its actions are the tiles of the pyramid's levels. A circle that proves lasting rewards the tiles where it was first
-found, by L_RI. Each tile also remembers its clutter: the work that it took lately without giving a circle, and whether
-its picture has changed since. A warm frame draws tiles by probability for their cost until its budget is spent, and a
-floor limits how long any tile waits.
+Its actions are the tiles of the pyramid's levels. A circle that lasts for some frames rewards the tiles where it was
+first found, by the linear reward-inaction scheme. Each tile also remembers its *clutter*, which is the work that it has
+lately taken without giving a circle, and whether its picture has changed. A frame scans the tiles that have waited
+their longest, and then draws more at random until its budget of work is spent.
 
 Most scans are *quick*: they pass over the circles that are known and, once the part is known by its tones, over all
 places that lack those tones. A *full* scan passes over nothing, so it also finds bores and things unlike the part.
@@ -16,14 +16,15 @@ from typing import NamedTuple
 import numpy as np
 
 from lastream.detection import automaton
+from lastream.detection.ellipse import length
 from lastream.detection.tones import MOST_MISFIT
 from lastream.imaging.edges import TILE
 from lastream.imaging.pyramid import Pyramid
 from lastream.kernels.jit import Record, inline, int64, kernel, step
 
-NO_LEVEL = -1  # where a circle that earns no reward was found
+NO_LEVEL = -1  # the `found_level` of a circle that earns no reward
 
-# The work of each step, from timings on real clips.
+# The work of one reward and of one measurement of an action, from timings on real clips.
 DRAW_WORK, VERIFY_WORK = 3.0, 120.0
 _PIXEL_WORK = 1 / 160  # Canny on one pixel of one plane
 
@@ -37,19 +38,23 @@ _SCALE_SHARE = 0.25  # of a reward goes to the whole level, since the next part 
 _UPSTREAM_PX = 16  # the rest goes to the tiles this far round a place this far upstream, in the pixels of their level
 _CLUTTER_RATE = 0.3  # the weight of the last scan in a tile's clutter
 
-# Still clutter.
+# Clutter whose picture does not change is *still*.
 _CHANGE_LEVEL = 3  # pictures are compared at this resolution
 _CHANGE_STEP = 8  # grey levels; noise and compression stay below it there
 _STILL_WEIGHT = 0.05  # of a still tile in the draws and in the budget; not 0, since noise decides doubtful circles
 
-# The floor, in frames between scans. A plain tile waits its level's patience, and a cluttered one longer.
+# Waits, in frames between scans. A plain tile waits its level's *patience*, and a cluttered one longer. Full resolution
+# is *spare* if every wanted circle also shows at a coarser level.
 _PATIENCE, _SPARE_PATIENCE = 3, 72
-_FINE_RADIUS = 8  # smaller circles show only at full resolution; if none is wanted, that level is spare
+_FINE_RADIUS = 8  # smaller circles show only at full resolution
 _PLAIN_CLUTTER = 100.0  # a tile with this much waits twice as long
 _LONGEST_WAIT = 12  # at full resolution; it halves with each level, since those cost less, down to _PATIENCE
+_FULL_SCAN_PERIODS = (4, 6, 12)  # for cluttered tiles that have a quick scan every frame, every second, or less often
 _EARNED_SCANS = 8  # in each frame, beyond the budget, shared out by the probability that rewards have added
 SETTLED_AGE = 3  # frames; a younger circle may be chance
 _CLEAR_RADIUS = 12  # a lost circle is sought at the coarsest level at which it is this large
+
+_Range = tuple[int, int]
 
 TILE_STATE = np.dtype(
     [
@@ -57,7 +62,7 @@ TILE_STATE = np.dtype(
         *((name, np.int64) for name in ("patience", "waited")),  # frames
         *((name, np.float64) for name in ("initial", "probability")),  # that the next lasting circle is found here
         ("canny_work", np.float64),
-        ("refused", np.float64),  # work in this frame that gave no circle
+        ("refused", np.float64),  # the work in this frame that gave no circle
         ("clutter", np.float64),  # the running mean of that over its scans
         ("prior", np.float64),  # its weight in this frame's draws
         ("drawn", np.bool_),
@@ -92,14 +97,17 @@ class Attention:
         self.grids = [part.reshape(size) for part, size in zip(np.split(self.tiles, ends[:-1]), sizes, strict=True)]
         for level, grid in enumerate(self.grids):
             is_spare = level == 0 and depth > 1 and min_radius >= _FINE_RADIUS
-            grid["level"], (grid["row"], grid["column"]) = level, np.indices(grid.shape)
-            # Half resolution shows most parts, and is cheap enough to scan whole where the belt is plain.
-            grid["patience"] = _SPARE_PATIENCE if is_spare else 1 if level == 1 else _PATIENCE
+            grid["level"] = level
+            grid["row"], grid["column"] = np.indices(grid.shape)
+            grid["patience"] = _SPARE_PATIENCE if is_spare else _PATIENCE
+            if level == 1:  # half resolution shows most parts, and is cheap enough to scan always where it is plain
+                grid["patience"] = 1
             grid["initial"] = (_SPARE_PRIOR if is_spare else 1.0) / grid.size
         self.tiles["initial"] /= self.tiles["initial"].sum()
         self.tiles["canny_work"] = planes * TILE**2 * _PIXEL_WORK
         self._fresh = self.tiles.copy()
-        self._fresh["probability"], self._fresh["drawn"] = self.tiles["initial"], True
+        self._fresh["probability"] = self.tiles["initial"]
+        self._fresh["drawn"] = True
         self.tiling = Tiling(
             tiles=self.tiles,
             layout=np.array([(end - grid.size, *grid.shape) for end, grid in zip(ends, self.grids, strict=True)]),
@@ -149,42 +157,46 @@ def choose_tiles(
 
 @step
 def _notice_changes(planes: np.ndarray, level: int, picture: np.ndarray, tiles: np.ndarray, layout: np.ndarray) -> None:
-    """Mark the tiles whose picture has changed. A still one can only show what was refused there before."""
-    side, pitch = TILE >> _CHANGE_LEVEL, 1 << (_CHANGE_LEVEL - level)
-    for tile in tiles[: layout[0, 0] + layout[0, 1] * layout[0, 2]]:
-        matters = False
+    """Set `has_changed` on the tiles whose picture has changed. A still tile can only show the same clutter again."""
+    side = TILE >> _CHANGE_LEVEL
+    pitch = 1 << (_CHANGE_LEVEL - level)
+    for tile in tiles[: layout[0, 1] * layout[0, 2]]:
+        lies_in_still_tile = False
         for above in range(len(layout)):
-            matters |= _is_still(tiles[_tile_above(tile, above, layout)])
-        if not matters:
+            lies_in_still_tile |= _is_still(tiles[_tile_above(tile, above, layout)])
+        if not lies_in_still_tile:
             continue
         rows = (tile.row * side, min((tile.row + 1) * side, picture.shape[1]))
         columns = (tile.column * side, min((tile.column + 1) * side, picture.shape[2]))
-        if _take_if_changed(planes, pitch, rows, columns, picture):
+        if _greatest_change(planes, pitch, rows, columns, picture) > _CHANGE_STEP:
+            _copy_to_picture(planes, pitch, rows, columns, picture)
             for above in range(len(layout)):
                 tiles[_tile_above(tile, above, layout)].has_changed = True
 
 
 @inline
 def _tile_above(tile: Record, level: int, layout: np.ndarray) -> int:
-    """The tile of a level that holds a full-resolution one, or is next to it where halving dropped the last pixels."""
+    """The index of the tile of a level that covers a full-resolution tile, or of the nearest one at the border."""
     first, rows, columns = layout[level, 0], layout[level, 1], layout[level, 2]
     return first + min(tile.row >> level, rows - 1) * columns + min(tile.column >> level, columns - 1)
 
 
 @inline
-def _take_if_changed(
-    planes: np.ndarray, pitch: int, rows: tuple[int, int], columns: tuple[int, int], picture: np.ndarray
-) -> bool:
+def _greatest_change(planes: np.ndarray, pitch: int, rows: _Range, columns: _Range, picture: np.ndarray) -> int:
     most = 0
     for c in range(picture.shape[0]):
         for y in range(*rows):
             for x in range(*columns):
                 most = max(most, abs(int64(planes[c, y * pitch, x * pitch]) - int64(picture[c, y, x])))
-    for c in range(picture.shape[0] if most > _CHANGE_STEP else 0):
+    return most
+
+
+@inline
+def _copy_to_picture(planes: np.ndarray, pitch: int, rows: _Range, columns: _Range, picture: np.ndarray) -> None:
+    for c in range(picture.shape[0]):
         for y in range(*rows):
             for x in range(*columns):
                 picture[c, y, x] = planes[c, y * pitch, x * pitch]
-    return most > _CHANGE_STEP
 
 
 @step
@@ -212,7 +224,7 @@ def _revisit(tiles: np.ndarray, hint: Record) -> None:
     reach = hint.radius if hint.age == 0 else 0.0  # a circle that was seen only once may have moved far
     is_unlike_part = hint.misfit >= MOST_MISFIT or hint.likeness < 0
     for tile in tiles:
-        if tile.level == level and _is_near(tile, hint.centre.real, hint.centre.imag, reach):
+        if tile.level == level and _is_near(tile, hint.centre, reach):
             tile.is_revisited = True
             tile.needs_full_scan |= is_unlike_part and hint.age >= SETTLED_AGE
 
@@ -225,7 +237,7 @@ def _draw_if_due(tile: Record, frame: int) -> None:
     tile.drawn = tile.is_revisited or tile.waited >= longest_wait
     if tile.clutter >= _PLAIN_CLUTTER:
         # The tiles of a row have their full scans in the same frames, so that they share their margins.
-        period = _LONGEST_WAIT // max(4 - longest_wait, 1) if longest_wait <= _LONGEST_WAIT else _SPARE_PATIENCE
+        period = _FULL_SCAN_PERIODS[min(longest_wait, 3) - 1] if longest_wait <= _LONGEST_WAIT else _SPARE_PATIENCE
         tile.is_quick = (frame + 5 * tile.row + 2 * tile.level) % period > 0 and not tile.needs_full_scan
         tile.drawn |= not tile.is_quick
     else:
@@ -259,7 +271,7 @@ def _spend_budget(tiling: Tiling, rng: np.ndarray) -> None:
 
 @inline
 def _cost(tile: Record) -> float:
-    """Of a tile on its own. With its margin, Canny runs on four times its area."""
+    """The work of scanning a tile on its own. With its margin, Canny runs on four times its area."""
     return 4 * tile.canny_work + tile.clutter
 
 
@@ -270,11 +282,13 @@ def _is_still(tile: Record) -> bool:
 
 @inline
 def _longest_wait(tile: Record) -> int:
+    """The most frames between two scans of a tile. Clutter lengthens that, and rewards shorten it."""
     if _is_still(tile):
         return _SPARE_PATIENCE
-    longest = max(_LONGEST_WAIT >> tile.level, _PATIENCE, tile.patience)
-    earned = _EARNED_SCANS * max(tile.probability - tile.initial, 1e-6)
-    return min(tile.patience * (1 + int(tile.clutter / _PLAIN_CLUTTER)), longest, int(1 / earned) + 1)
+    by_clutter = tile.patience * (1 + int(tile.clutter / _PLAIN_CLUTTER))
+    limit = max(_LONGEST_WAIT >> tile.level, _PATIENCE, tile.patience)
+    earned_scans = _EARNED_SCANS * max(tile.probability - tile.initial, 1e-6)
+    return min(by_clutter, limit, int(1 / earned_scans) + 1)
 
 
 @kernel
@@ -285,39 +299,42 @@ def _learn(tiles: np.ndarray, rims: np.ndarray, rate: float, frame: int) -> None
             if not tile.is_quick:
                 tile.has_changed = False
                 tile.clutter += _CLUTTER_RATE * (max(tile.refused, 0.0) - tile.clutter)
-            # After a whole scan the rows of full resolution fall due in turn, as all at once would make a slow frame.
+            # After a cold frame the rows of full resolution fall due in turn, as all at once would make a slow frame.
             tile.waited = 5 * tile.row % tile.patience if is_cold and tile.level == 0 else 0
         tile.refused = 0.0
     for rim in rims:
         rim.frame = frame
-        if is_cold or (rim.age == 0 and rim.hint >= 0):  # it was there all along, or replaced a known duplicate
+        if is_cold or (rim.age == 0 and rim.hint >= 0):  # it was there all along, or is a better fit of a known rim
             rim.found_level = NO_LEVEL
         if rim.found_level != NO_LEVEL and rim.age in _REWARD_AGES:
-            dx, dy = (rim.centre - rim.found_at).real, (rim.centre - rim.found_at).imag
-            back = _UPSTREAM_PX * (1 << rim.found_level) / max(np.sqrt(dx * dx + dy * dy), rim.age)
-            _reward(
-                tiles, rim.found_at.real - back * dx, rim.found_at.imag - back * dy, rim.radius, rim.found_level, rate
-            )
-
-
-@step
-def _reward(tiles: np.ndarray, x: float, y: float, radius: float, level: int, rate: float) -> None:
-    """Eq. 1, with the gain shared among the tiles near the circle and, less so, the rest of their level.
-
-    Parts are found in the first tile that they reach of those scanned. So rewards for the neighbours move the search
-    upstream, to where parts come into view.
-    """
-    near, alike, reach = 0, 0, radius + _UPSTREAM_PX * (1 << level)
-    for tile in tiles:
-        alike += tile.level == level
-        near += tile.level == level and _is_near(tile, x, y, reach)
-    if near:
-        for tile in tiles:
-            share = _SCALE_SHARE / alike + (1 - _SCALE_SHARE) * _is_near(tile, x, y, reach) / near
-            tile.probability += rate * (share * (tile.level == level) - tile.probability)
+            _reward(tiles, rim, rate)
 
 
 @inline
-def _is_near(tile: Record, x: float, y: float, reach: float) -> bool:
+def _reward(tiles: np.ndarray, rim: Record, rate: float) -> None:
+    """Eq. 1, with the gain shared among the tiles just upstream of where the rim was found, and the rest of the level.
+
+    A part is found in the first scanned tile that it reaches. So these rewards move the scans upstream, step by step,
+    to where parts come into view.
+    """
+    level = rim.found_level
+    upstream_px = _UPSTREAM_PX * (1 << level)
+    travel = rim.centre - rim.found_at
+    place = rim.found_at - upstream_px / max(length(travel), rim.age) * travel
+    reach = rim.radius + upstream_px
+    near = on_level = 0
+    for tile in tiles:
+        on_level += tile.level == level
+        near += tile.level == level and _is_near(tile, place, reach)
+    if near == 0:
+        return
+    for tile in tiles:
+        share = _SCALE_SHARE / on_level + (1 - _SCALE_SHARE) * _is_near(tile, place, reach) / near
+        tile.probability += rate * (share * (tile.level == level) - tile.probability)
+
+
+@inline
+def _is_near(tile: Record, place: complex, reach: float) -> bool:
     side = TILE << tile.level
-    return max(abs((tile.column + 0.5) * side - x), abs((tile.row + 0.5) * side - y)) <= reach + 0.5 * side
+    offset = side * complex(tile.column + 0.5, tile.row + 0.5) - place
+    return max(abs(offset.real), abs(offset.imag)) <= reach + 0.5 * side

@@ -21,12 +21,14 @@ from lastream.detection.scanning import Scanner
 from lastream.detection.search import MIN_MEAN_REWARD, STATE, Workspace, search
 from lastream.detection.suppression import choose, clear_grid, is_crisp, make_candidates
 from lastream.detection.tones import MODEL, fits_model, is_known_by_tone
+from lastream.detection.undersized import MAX_UNDERSIZED, UndersizedFilter
 from lastream.imaging.planes import PlaneMaker
 from lastream.imaging.pyramid import LEVELS, Pyramid, PyramidMaker
 from lastream.kernels.jit import Record, inline, kernel
 
 NO_HINTS = np.zeros(0, RIM)
 _PIXELS_PER_CIRCLE = 100  # memory is allocated for one circle in this many pixels
+_COARSEST_RADIUS = 7.0  # the pyramid goes on while the largest circle is this large, so that it blurs any teeth
 _SIZE_SLACK = 0.02  # widens the range of radii, so that a circle at a limit does not flicker with noise
 
 
@@ -40,12 +42,6 @@ class _Effort(NamedTuple):
 
 _COLD = _Effort(guesses=2000, least_reward=MIN_MEAN_REWARD, patch_density=32.0)
 _WARM = _Effort(guesses=32, least_reward=0.5, patch_density=4.0)  # set on eight real belts and two clips of coins
-_COARSEST_RADIUS = 7.0  # the pyramid goes on while the largest circle is this large, so that it blurs any teeth
-
-_MAX_UNDERSIZED = 32  # in one frame
-_UNDERSIZED_SHARE = 0.6  # of the least radius; a smaller circle is not just under it
-_SAME_SIZE = 0.05  # as a share
-_UNDERSIZED_FRAMES = 100  # one is lasting if its size was seen in so many frames before
 
 
 class Finder:
@@ -55,35 +51,38 @@ class Finder:
     attention: Attention
 
     def __init__(self, min_radius: float, max_radius: float | None, seed: int) -> None:
-        self._radii, self._seed = (min_radius, max_radius or math.inf), seed
+        self._radii = min_radius, max_radius or math.inf
+        self._seed = seed
         self._planes = PlaneMaker()
         self._shape: tuple[int, ...] = ()
         self.model = np.zeros(1, MODEL)  # a `PartModel` fills it
         self.rng = np.zeros(1, np.uint64)
         self.search_s = 0.0  # time spent searching the last image; the rest went on edges
-        self.undersized = np.zeros((0, 3))  # x, y and radius of its lasting circles that were just under min_radius
-        self._undersized_seen: dict[int, int] = {}  # for each class of size, the last frame that had one
+        self.undersized = np.zeros((0, 3))  # x, y and radius of the last image's circles just under min_radius
+        self._undersized_filter = UndersizedFilter(min_radius)
 
     def find(self, image: np.ndarray, frame_index: int, hints: np.ndarray, warm_frame: int | None = None) -> np.ndarray:
-        """The rims found. The array is valid until the next call.
+        """Search an image, and give its rims. The array is valid until the next call.
 
-        `warm_frame` counts the frames since the stream was last scanned whole. Without it, this frame is, and what was
-        learned of where to look is forgotten. Hints are rims from earlier calls, moved on.
+        `hints` are rims from earlier calls, moved to where they should be now. `warm_frame` counts the frames since the
+        whole image was last scanned. Without it the whole image is scanned, and the attention starts afresh.
         """
         planes = self._planes(image)
         if planes.shape != self._shape:
             self._allocate(planes.shape)
         self.pyramid = pyramid = self._make_pyramid(planes, warm_frame)
-        self.rng[0], self.search_s = initial_state(self._seed, frame_index), 0.0
+        self.rng[0] = initial_state(self._seed, frame_index)
+        self.search_s = 0.0
         hints = hints[: self._chosen.size]
         effort = _COLD if warm_frame is None else _WARM
         count = _begin(pyramid, hints, self.attention.frame, effort.guesses, effort.least_reward, self._workspace)
         self._search(hints, count, 0)
         for level in self._choose_tiles(hints, warm_frame):
             self._search(hints, self._scanners[level].scan(pyramid, self._workspace), level)
-        rims = self._end(effort.patch_density)
+        rims = self._try_patches_and_choose(effort.patch_density)
         self.attention.learn(rims)
-        self._report_undersized(warm_frame)
+        too_small = self._workspace.undersized[: self._undersized_count[0]]
+        self.undersized = self._undersized_filter.lasting(too_small, warm_frame)
         return rims
 
     def find_more(self) -> np.ndarray:
@@ -91,18 +90,20 @@ class Finder:
         pyramid = self.pyramid
         self._search(NO_HINTS, _begin_again(pyramid, self._workspace), 0)
         for level, scanner in enumerate(self._scanners):
-            if 5 <= self.model["radius"][0] / 2**level < 36:
+            part_radius = self.model["radius"][0] / 2**level
+            if 5 <= part_radius < 36:  # the two or three levels at which the part shows best
                 self._search(NO_HINTS, scanner.scan(pyramid, self._workspace), level)
-        return self._end(_COLD.patch_density)
+        return self._try_patches_and_choose(_COLD.patch_density)
 
     @property
     def doubtful(self) -> np.ndarray:
-        """The rims of the last image that fell just short."""
+        """The rims of the last image that had nearly enough evidence."""
         found = self._workspace.found
         rims = found.rims[: found.filled[0]]
         return rims.compress(rims["evidence"] <= 0)
 
-    def _end(self, density: float) -> np.ndarray:
+    def _try_patches_and_choose(self, density: float) -> np.ndarray:
+        """End a search: try patches of the part's tones, and then give the best of all the rims measured."""
         workspace = self._workspace
         if self._is_needed[0]:
             self._search(NO_HINTS, _propose_patches(self.pyramid, density, workspace), 0)
@@ -121,19 +122,6 @@ class Finder:
         self.attention.frame += 1
         return [level for level in (*levels[1:], 0) if drawn_levels >> level & 1]
 
-    def _report_undersized(self, warm_frame: int | None) -> None:
-        """Such circles are not followed, so in a stream it is their size that must recur. Chance circles seldom do."""
-        seen, now = self._undersized_seen, warm_frame or 0
-        if warm_frame is None:
-            seen.clear()
-        self.undersized = found = self._workspace.undersized[: self._undersized_count[0]]
-        if len(found):
-            found = found[found[:, 2] >= _UNDERSIZED_SHARE * self._radii[0]]
-            sizes = [round(math.log(radius) / _SAME_SIZE) for radius in found[:, 2].tolist()]
-            last = [max(seen.get(size + step, -math.inf) for step in (-1, 0, 1)) for size in sizes]
-            self.undersized = found if warm_frame is None else found[now - np.array(last) <= _UNDERSIZED_FRAMES]
-            seen.update(dict.fromkeys(sizes, now))
-
     def _search(self, hints: np.ndarray, count: int, level: int) -> None:
         if count:
             start = perf_counter()
@@ -141,8 +129,10 @@ class Finder:
             self.search_s += perf_counter() - start
 
     def _allocate(self, shape: tuple[int, ...]) -> None:
-        _, height, width = self._shape = shape
-        low, high = self._radii[0], min(self._radii[1], max(height, width))
+        self._shape = shape
+        _, height, width = shape
+        low = self._radii[0]
+        high = min(self._radii[1], max(height, width))
         depth = int(math.log2(max(high / _COARSEST_RADIUS, 2))) + 1
         self._make_pyramid = PyramidMaker(shape, min(LEVELS, depth))
         self.attention = Attention(shape, self._make_pyramid.depth, low)
@@ -151,8 +141,11 @@ class Finder:
         ]
         capacity = height * width // _PIXELS_PER_CIRCLE + 64
         state = np.zeros(1, STATE)
-        state["min_radius"], state["max_radius"] = low * (1 - _SIZE_SLACK), high * (1 + _SIZE_SLACK)
-        self._undersized_count, self._is_needed = state["undersized"], self.model["is_needed"]
+        state["min_radius"] = low * (1 - _SIZE_SLACK)
+        state["max_radius"] = high * (1 + _SIZE_SLACK)
+        # Views of two fields that every frame reads, as looking a field up by name is slow.
+        self._undersized_count = state["undersized"]
+        self._is_needed = self.model["is_needed"]
         self._chosen = np.empty(capacity, RIM)
         self._workspace = Workspace(
             state=state,
@@ -165,7 +158,7 @@ class Finder:
             found=make_candidates(height, width, capacity),
             tiles=self.attention.tiles,
             patches=np.zeros(capacity, complex),
-            undersized=np.zeros((_MAX_UNDERSIZED, 3)),
+            undersized=np.zeros((MAX_UNDERSIZED, 3)),
         )
 
 
@@ -182,7 +175,7 @@ def _begin(
     workspace.found.filled[0] = workspace.found.filled[1] = 0
     clear_grid(workspace.found)
     for i in range(hints.size):
-        _act_on(pyramid, hints[i], workspace.model[0], workspace.actions[i])
+        _set_action_from_rim(pyramid, hints[i], workspace.model[0], workspace.actions[i])
         workspace.actions[i].hint = i
     return hints.size
 
@@ -199,27 +192,29 @@ def _plan_scans(pyramid: Pyramid, hints: np.ndarray, tiling: Tiling, workspace: 
 
 @kernel
 def _begin_again(pyramid: Pyramid, workspace: Workspace) -> int:
-    """Make an action of each rim that fell short and is like the part."""
-    count, found = 0, workspace.found
+    """Make an action of each rim that was not kept and is like the part. Gives their number."""
+    count = 0
+    found = workspace.found
     found.filled[1] = found.filled[0]
     for rim in found.rims[: found.filled[0]]:
         if not rim.is_kept:
             action = workspace.actions[count]
-            _act_on(pyramid, rim, workspace.model[0], action)
+            _set_action_from_rim(pyramid, rim, workspace.model[0], action)
             action.strength = rim.strength
             count += action.by_model
     return count
 
 
 @inline
-def _act_on(pyramid: Pyramid, rim: Record, model: Record, action: Record) -> None:
-    """A rim whose edges left doubt is looked for as the part, at the level at which a rough outline is smooth."""
+def _set_action_from_rim(pyramid: Pyramid, rim: Record, model: Record, action: Record) -> None:
+    """If the rim's edges left doubt, it is looked for with the part model, at a level where its outline is smooth."""
     is_plain = rim.coverage >= WHOLE_COVERAGE * rim.visible or is_crisp(rim)
     by_model = not is_plain and fits_model(model, rim.centre, rim.radius, rim.oval)
     level = rough_level(pyramid, girth(rim)) if by_model else rim.level
     scale = 1 / (1 << level)
     set_action(action, place_at_level(rim.centre, level), scale * rim.radius, scale * rim.oval, level, rim.coverage)
-    action.by_model, action.is_rough = by_model, True
+    action.by_model = by_model
+    action.is_rough = True
 
 
 @kernel
