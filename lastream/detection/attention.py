@@ -235,7 +235,7 @@ def _draw_if_due(tile: Record, frame: int) -> None:
     tile.waited += 1
     longest_wait = _longest_wait(tile)
     tile.drawn = tile.is_revisited or tile.waited >= longest_wait
-    if tile.clutter >= _PLAIN_CLUTTER:
+    if not is_plain(tile):
         # The tiles of a row have their full scans in the same frames, so that they share their margins.
         period = _FULL_SCAN_PERIODS[min(longest_wait, 3) - 1] if longest_wait <= _LONGEST_WAIT else _SPARE_PATIENCE
         tile.is_quick = (frame + 5 * tile.row + 2 * tile.level) % period > 0 and not tile.needs_full_scan
@@ -276,8 +276,13 @@ def _cost(tile: Record) -> float:
 
 
 @inline
+def is_plain(tile: Record) -> bool:
+    return tile.clutter < _PLAIN_CLUTTER
+
+
+@inline
 def _is_still(tile: Record) -> bool:
-    return tile.clutter >= _PLAIN_CLUTTER and not tile.has_changed
+    return not (is_plain(tile) or tile.has_changed)
 
 
 @inline

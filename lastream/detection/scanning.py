@@ -3,7 +3,7 @@
 import numpy as np
 
 from lastream.detection.arcs import SCAN, propose_arcs
-from lastream.detection.attention import SETTLED_AGE, Attention
+from lastream.detection.attention import SETTLED_AGE, Attention, is_plain
 from lastream.detection.ellipse import length, place_at_level
 from lastream.detection.rim import CLEAN_SHARE, WHOLE_COVERAGE, rim_width
 from lastream.detection.search import Workspace, mask_rim
@@ -14,6 +14,7 @@ from lastream.imaging.pyramid import Pyramid, level_of
 from lastream.kernels.jit import Record, inline, kernel, uint8
 
 _LEAST_RADIUS = (0.0, 3.5, 4.5)  # of an action at full, half and coarser resolution
+_SMALL_RADIUS = 16  # half the height of the blocks of rows that Canny can ignore
 _PATCH_REACH_RADII = 1.3  # edges are sought this far round a patch of the part's tones
 
 
@@ -42,7 +43,7 @@ def _scan(pyramid: Pyramid, scans: np.ndarray, edges: EdgeMap, points: np.ndarra
     scan = scans[0]
     tiles = workspace.tiles[scan.first_tile : scan.first_tile + scan.rows * scan.columns]
     rims = workspace.found.rims[: workspace.found.filled[0]]
-    _narrow_quick_scans(edges, scan.level, tiles, rims, workspace)
+    _narrow_quick_scans(edges, scan, tiles, rims, workspace)
     mark_edges(level_of(pyramid, scan.level), tiles, edges)
     _erase_known_rims(edges, scan.level, rims)
     model, probe = workspace.model[0], workspace.probe[0]
@@ -50,22 +51,36 @@ def _scan(pyramid: Pyramid, scans: np.ndarray, edges: EdgeMap, points: np.ndarra
 
 
 @inline
-def _narrow_quick_scans(edges: EdgeMap, level: int, tiles: np.ndarray, rims: np.ndarray, workspace: Workspace) -> None:
+def _narrow_quick_scans(
+    edges: EdgeMap, scan: Record, tiles: np.ndarray, rims: np.ndarray, workspace: Workspace
+) -> None:
     """Have Canny ignore the settled rims and, if the part is known by its tones, all places that lack those.
 
     Tiles that are due a full scan are exempt.
     """
     model = workspace.model[0]
+    level = scan.level
     set_ignored(edges, 0j, float(edges.marks.size), uint8(is_known_by_tone(model)))
     for place in workspace.patches[: workspace.state[0].patches]:
         reach = _PATCH_REACH_RADII * radius_at(model, place) / (1 << level)
         set_ignored(edges, place_at_level(place, level), reach, uint8(0))
     for rim in rims:
-        if rim.is_kept and rim.age >= SETTLED_AGE and rim.coverage >= WHOLE_COVERAGE:
+        if _may_ignore(rim, scan, tiles):
             set_ignored(edges, place_at_level(rim.centre, level), _reach(rim, level), uint8(1))
     for tile in tiles:
         if tile.drawn and not tile.is_quick:
             set_ignored(edges, TILE * complex(tile.column + 0.5, tile.row + 0.5), TILE - 1.0, uint8(0))
+
+
+@inline
+def _may_ignore(rim: Record, scan: Record, tiles: np.ndarray) -> bool:
+    """A small rim's neighbours are ignored with it. That is harmless in a plain tile, as it often has full scans."""
+    if not (rim.is_kept and rim.age >= SETTLED_AGE and rim.coverage >= WHOLE_COVERAGE):
+        return False
+    centre = place_at_level(rim.centre, scan.level)
+    row = min(max(int(centre.imag) // TILE, 0), scan.rows - 1)
+    column = min(max(int(centre.real) // TILE, 0), scan.columns - 1)
+    return rim.radius >= _SMALL_RADIUS * (1 << scan.level) or is_plain(tiles[row * scan.columns + column])
 
 
 @inline
