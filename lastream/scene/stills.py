@@ -1,11 +1,12 @@
 """Turns the objects of a single picture into parts, which in a stream is the tracker's work."""
 
 import cv2
+import numpy as np
 
 from lastream.detection.detections import Detection, Detections
 from lastream.scene.markings import find_markings
 from lastream.tracking.counter import FrameCount
-from lastream.tracking.diameters import combine, view_of
+from lastream.tracking.diameters import combine
 from lastream.values.frame import Frame
 from lastream.values.part import Contour, Part, PartInView
 
@@ -14,7 +15,8 @@ MIN_RAIL_ASPECT = 5  # a rail's length over its width
 
 def parts_of_picture(found: Detections, frame: Frame, part_px: float | None, first_id: int) -> FrameCount:
     """Number the parts from the top down, and mark them all as having crossed. `part_px` is the recipe's diameter."""
-    found = found.only(lambda detection: not _is_border_artefact(detection, frame))
+    if found.outlines:
+        found = found.only(lambda detection: not _is_border_artefact(detection, frame))
     detections = found.objects
     part_of = find_markings(detections, frame, part_px)
     order = sorted(
@@ -28,12 +30,13 @@ def parts_of_picture(found: Detections, frame: Frame, part_px: float | None, fir
         rims[part_number] += detections[marking].rims
     track_ids = [None if number is None else ids[number] for number in found.numbers]
     count = FrameCount(track_ids, [], [], None, [])
+    rims_and_scores = np.stack([found.rows["rim_radii"], found.rows["rim_scores"]], axis=-1)
     for number in order:
         detection = detections[number]
         part_id = ids[number]
         x, y = detection.position.real, detection.position.imag
         own_rims = sorted(rims[number], key=lambda rim: -rim.radius)
-        outer, inner, views = combine(view_of(found.rows[number]))
+        outer, inner, views = combine(rims_and_scores[number : number + 1])  # as a track with one view
         reach_px = detection.radius
         if own_rims and own_rims[0].oval:
             reach_px = max(reach_px, own_rims[0].half_axes[0])

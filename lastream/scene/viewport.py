@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike
 from lastream.calibration.model import Calibration
 from lastream.detection.detections import Detection, Detections, outlined
 from lastream.imaging.rectification import Rectification, ViewSettings
-from lastream.imaging.sampling import as_points
 from lastream.measurement.material import BeltMarks
 from lastream.scene.segmentation.pattern import BeltPattern, MarkPredictor
 from lastream.tracking.zone import BeltEdges, Region
@@ -148,5 +147,5 @@ class _MarksInImage(NamedTuple):
         return points.view(complex).reshape(*positions.shape, -1), in_view.reshape(positions.shape)
 
     def _in_cells(self, positions: ArrayLike) -> np.ndarray:
-        points = as_points(np.asarray(positions, complex)).reshape(-1, 2)
+        points = np.ascontiguousarray(positions, complex).view(float).reshape(-1, 2)
         return (self.rectification.points_from_image(points) + 0.5) / self.cell_px - 0.5

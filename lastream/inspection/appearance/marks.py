@@ -22,9 +22,10 @@ def _places(pose: Circle, cells: np.ndarray) -> np.ndarray:
 
 def _clusters(is_near: np.ndarray) -> np.ndarray:
     """Label the connected components of an adjacency matrix, each with its lowest index."""
-    labels = is_near.argmax(axis=1)
+    labels = is_near.argmax(axis=1).astype(np.uint8)  # there are at most MAX_MARKED_CELLS
+    far = ~is_near * np.uint8(255)
     while True:
-        lowest = np.where(is_near, labels[labels], len(labels)).min(axis=1)
+        lowest = (far | labels.take(labels)[:, None]).min(axis=0)
         if np.array_equal(lowest, labels):
             return np.asarray(labels)
         labels = lowest

@@ -185,11 +185,9 @@ class FiducialTracker:
 
     def _search_near(self, image: np.ndarray, position: complex) -> complex | None:
         found = self._search_finely(image, position, FINE_SEARCH_PX)
-        return (
-            self._search_coarsely(image, position, self._settings.search_px + FINE_SEARCH_PX)
-            if found is None
-            else found
-        )
+        if found is None:
+            return self._search_coarsely(image, position, self._settings.search_px + FINE_SEARCH_PX)
+        return found
 
     def _search_coarsely(self, image: np.ndarray, position: complex, reach_px: int) -> complex | None:
         rows, columns = self._box_round(position, reach_px)
@@ -198,9 +196,8 @@ class FiducialTracker:
             return None
         match = best_match(self._reduced(window), self._coarse_template)
         scale = 1 << self._halvings
-        corner = scale * (
-            _centre(match) - complex(self._coarse_template.shape[1] - 1, self._coarse_template.shape[0] - 1) / 2
-        )
+        coarse_height, coarse_width = self._coarse_template.shape
+        corner = scale * (_centre(match) - complex(coarse_width - 1, coarse_height - 1) / 2)
         rough = corner + complex(columns.start + (self._width - 1) / 2, rows.start + (self._height - 1) / 2)
         return self._search_finely(image, rough, FINE_SEARCH_PX + scale // 2)
 

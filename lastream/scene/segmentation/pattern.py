@@ -360,6 +360,7 @@ class BeltPattern:
         self.steps = steps
         self.light = light
         self._marks = marks
+        self._colour = self._colour_of_marks()
         self._next_refit_stage: Callable[[], None] | None = None
         rows, columns = (np.arange(0, side, BLOCK) + (BLOCK - 1) / 2 for side in marks.picture.shape)
         self._blocks = (columns + 1j * rows[:, None]).astype(np.complex64)
@@ -387,14 +388,18 @@ class BeltPattern:
 
     def predictor(self) -> MarkPredictor:
         """Return the predictor for the frame last erased."""
+        return MarkPredictor(self._words, self._copies, self._exact, EDGE_SHARE * self._marks.depth, self._colour)
+
+    def _colour_of_marks(self) -> np.ndarray:
+        """Return their grey level, or their blue, green and red."""
         marks = self._marks
-        luma, chroma = marks.level - marks.depth, np.array(marks.chroma, float)
+        luma = marks.level - marks.depth
+        chroma = np.array(marks.chroma, float)
         if self.light:
             luma, chroma = 255 - luma, 255 - chroma
         else:  # a dark mark has the belt's hue
             chroma = NEUTRAL + (chroma - NEUTRAL) * luma / max(marks.level, 1)
-        colour = luma + _CHROMA_TO_BGR @ (chroma - NEUTRAL) if len(chroma) else np.array([luma])
-        return MarkPredictor(self._words, self._copies, self._exact, EDGE_SHARE * marks.depth, colour)
+        return luma + _CHROMA_TO_BGR @ (chroma - NEUTRAL) if len(chroma) else np.array([luma])
 
     def refit(self, planes: np.ndarray, covered: np.ndarray) -> None:
         """Fit the steps finely, and keep up with the light and with a camera that turns or comes nearer.
@@ -440,6 +445,7 @@ class BeltPattern:
         if all(map(repeats.holds, steps)):
             self.steps = steps
             self._marks = self._marks._replace(level=level)
+            self._colour = self._colour_of_marks()
             self._find_copies()
 
     @np.errstate(over="ignore", invalid="ignore")  # far outside the view, a step means nothing

@@ -213,8 +213,9 @@ def _find_pattern(frame: BeltFrame, erased: np.ndarray | None, from_start: bool)
             continue
         steps = Repeats(marks.picture, marks.visible).find()
         if len(steps) == 1 and len(frame.parts) and erased is None:  # a crowd's fringes may hide the second step
-            closer = PatternMarks.of(~frame.planes if light else frame.planes, frame.covered(), widest)
-            steps = max(steps, Repeats(closer.picture, closer.visible).find() if closer else [], key=len)
+            with_fringes = PatternMarks.of(~frame.planes if light else frame.planes, frame.covered(), widest)
+            if with_fringes:
+                steps = max(steps, Repeats(with_fringes.picture, with_fringes.visible).find(), key=len)
         if not steps:
             continue
         pattern = BeltPattern(steps, light, marks, widest)
