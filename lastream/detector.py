@@ -15,7 +15,7 @@ from lastream.detection.detections import Detections
 from lastream.detection.finder import NO_HINTS, Finder
 from lastream.detection.hints import Hints, Sightings
 from lastream.detection.part_model import PartModel, PartModelSettings
-from lastream.detection.rim import LEAST_RADIUS, RIM, WHOLE_COVERAGE, as_circles, drop_ovals, without_windows
+from lastream.detection.rim import LEAST_RADIUS, NO_HINT, RIM, WHOLE_COVERAGE, as_circles, drop_ovals, without_windows
 from lastream.imaging.edges import edge_map
 from lastream.imaging.planes import check_image
 from lastream.kernels import jit
@@ -83,9 +83,10 @@ class Detector(Copyable):
     ) -> None:
         _check_arguments(min_radius, max_radius, seed)
         method = _checked_method(method, METHODS)
-        _exercise(method)
-        self._finder = _make_finder(method, float(min_radius), max_radius and float(max_radius), int(seed))
-        self.finder = self._finder if isinstance(self._finder, Finder) else None  # the automaton's
+        _exercise_with_tracker(method)
+        max_radius = None if max_radius is None else float(max_radius)
+        self._finder = _make_finder(method, float(min_radius), max_radius, int(seed))
+        self.finder = self._finder if isinstance(self._finder, Finder) else None  # None for a comparison method
         self._warm_start = warm_start and method == "la"
         self.stage_ms = dict.fromkeys(STAGES, 0.0)  # of the last frame
         self._sightings = Sightings(ovals)
@@ -95,7 +96,7 @@ class Detector(Copyable):
 
     @classmethod
     def from_settings(cls, settings: DetectorSettings, taught: PartModelSettings | None = None) -> Self:
-        """For a pipeline, which takes ovals too."""
+        """Make the detector for a pipeline, which reports ovals too."""
         radii = settings.min_radius_px, settings.max_radius_px
         return cls(*radii, settings.warm_start, settings.seed, settings.method, ovals=True, taught=taught)
 
@@ -106,15 +107,17 @@ class Detector(Copyable):
 
     @property
     def ovalities(self) -> np.ndarray:
-        """Of the last search: `Circle.oval` over the radius, which a slightly oval rim has too, for each whole one."""
+        """For each whole rim of the last `search`, its complex oval over its radius, however slight that is."""
         rims = self._rims[self._rims["coverage"] >= WHOLE_COVERAGE]
         return rims["oval"] / rims["radius"]
 
     def reset(self) -> None:
         """Forget earlier frames, as at a cut to another scene."""
-        self._hints, self._rims = Hints(), np.zeros(0, RIM)
+        self._hints = Hints()
+        self._rims = np.zeros(0, RIM)
         self._tracker: Tracker | None = None
-        self._index, self._warm_frame = -1, 0
+        self._index = -1
+        self._warm_frame = 0
         self._size: tuple[int, ...] | None = None
 
     def detect(self, image: np.ndarray, frame_index: int | None = None) -> list[Circle]:
@@ -122,66 +125,80 @@ class Detector(Copyable):
 
         Give `frame_index` if frames can be lost, so that the last circles are looked for correspondingly further on.
         """
-        start, tracker = perf_counter(), self._tracker
+        start_s = perf_counter()
+        tracker = self._tracker
         index = self._index + 1 if frame_index is None else int(frame_index)
         if tracker and getattr(image, "shape", ())[:2] == self._size:
-            predictions = tracker.predict((tracker.index or 0) + max(index - self._index, 1))
+            frames_since = max(index - self._index, 1)
+            predictions = tracker.predict((tracker.index or 0) + frames_since)
             rims = self._find(image, index, self._hints.place(predictions, 0j))
         else:
-            rims, tracker = self._find_alone(image, index, is_warm=False), None
+            rims = self._find_in_still(image, index, is_warm=False)
+            tracker = None
             if self.finder and self._warm_start:
                 self.forget_part()
         rims = rims[: drop_ovals(rims)]
-        found = self._sightings.read(rims)
+        circles = self._sightings.read(rims)
         if self.gave_up:
             warnings.warn(GAVE_UP, stacklevel=2)
         if self._warm_start:
             if tracker is None:
                 tracker = self._tracker = Tracker(Bounds.of(0, 0, image.shape[1], image.shape[0]))
                 tracker.predict(0)
-            self._hints.keep(rims, self._sightings.numbers, tracker.update(self._sightings.rows))
-        self._note_time(start)
-        return found
+            track_rows = tracker.update(self._sightings.rows)
+            self._hints.keep(rims, self._sightings.numbers, track_rows)
+        self._record_stage_times(start_s)
+        return circles
 
     def search(
         self, image: np.ndarray, index: int, predictions: np.ndarray | None, belt_step: complex
     ) -> tuple[list[Circle], Detections]:
-        """As `detect`, for a caller that runs the tracker itself. Gives the rims, and the objects that they make.
+        """Like `detect`, for a caller that runs the tracker itself. Returns the circles, and the objects they make.
 
-        It calls `follow` once that has been updated. Without `predictions` the picture is one on its own.
+        The caller updates its tracker with them, and then calls `follow`. Without `predictions`, the image is a still.
         """
-        start, is_warm = perf_counter(), self._warm_start and image.shape[:2] == self._size
+        start_s = perf_counter()
+        is_warm = self._warm_start and image.shape[:2] == self._size
         if predictions is None:
-            rims = self._find_alone(image, index, is_warm)
+            rims = self._find_in_still(image, index, is_warm)
         else:
-            rims = self._find(image, index, self._hints.place(predictions, belt_step) if is_warm else None)
+            hints = self._hints.place(predictions, belt_step) if is_warm else None
+            rims = self._find(image, index, hints)
         self._rims = rims = without_windows(rims, min(image.shape[:2]))
-        found = self._sightings.read(rims)
-        self._note_time(start)
-        return found, self._sightings.grouped(found)
+        circles = self._sightings.read(rims)
+        self._record_stage_times(start_s)
+        return circles, self._sightings.grouped(circles)
 
     def learn(self) -> None:
-        """Let the parts of a stream's last frame teach the part model."""
+        """Update the part model from the parts in the last frame of a stream."""
         if self.finder and self.model:
             self.model.learn_from_frame(self.finder.pyramid, self._rims, self.finder.rng)
 
     def forget_part(self) -> None:
+        """Discard the part model, even a taught one, and start to learn a new one."""
         self._taught = None
         self.model = PartModel(self.finder.model) if self.finder else None
 
     def follow(self, rows: np.ndarray) -> None:
-        """`rows` begins with the tracker's row for each circle that `search` gave."""
+        """Keep the last rims as hints. `rows` begins with the tracker's row for each circle that `search` gave."""
         if self._warm_start and len(rows) >= len(self._rims):
             self._hints.keep(self._rims, self._sightings.places, rows)
 
-    def _find_alone(self, image: np.ndarray, index: int, is_warm: bool) -> np.ndarray:
-        """Unless the part was taught, the picture's own clean outlines teach it, if any others fell just short."""
+    def _find_in_still(self, image: np.ndarray, index: int, is_warm: bool) -> np.ndarray:
+        """Find the rims of a still. With `is_warm`, start from the whole rims of the last one.
+
+        The search may be repeated with the part model. That is the taught model or, if some rims just fell short, one
+        that is learned from this picture's own clean outlines.
+        """
         finder = self.finder
         if finder and not self._taught and self.model and self.model.is_known:
             self.model = PartModel(finder.model)
-        if is_warm:  # a hint may settle on a lesser circle near its part, so only whole rims are given and taken
-            rims = self._finder.find(image, index, self._rims[self._rims["coverage"] >= WHOLE_COVERAGE])
-            is_warm = not ((rims["hint"] >= 0) & (rims["coverage"] < WHOLE_COVERAGE)).any()
+        if is_warm:
+            # A hint may settle on a lesser circle near its part, so search afresh unless those found again are whole.
+            whole_rims = self._rims[self._rims["coverage"] >= WHOLE_COVERAGE]
+            rims = self._finder.find(image, index, whole_rims)
+            is_partial_hint = (rims["hint"] != NO_HINT) & (rims["coverage"] < WHOLE_COVERAGE)
+            is_warm = not is_partial_hint.any()
         if not is_warm:
             rims = self._find(image, index, None)
         if not (finder and self.model):
@@ -194,16 +211,18 @@ class Detector(Copyable):
         return rims
 
     def _find(self, image: np.ndarray, index: int, hints: np.ndarray | None) -> np.ndarray:
+        """Find the rims of the stream's next frame. Without hints, search it whole and forget the earlier frames."""
         if hints is None:
             rims = self._finder.find(image, index, NO_HINTS)
             self.reset()
         else:
             self._warm_frame += 1
             rims = self._finder.find(image, index, hints, self._warm_frame)
-        self._index, self._size = index, image.shape[:2]
+        self._index = index
+        self._size = image.shape[:2]
         return rims
 
-    def _note_time(self, start_s: float) -> None:
+    def _record_stage_times(self, start_s: float) -> None:
         search_ms = 1e3 * self._finder.search_s
         self.stage_ms = {"edges": 1e3 * (perf_counter() - start_s) - search_ms, "search": search_ms}
 
@@ -238,15 +257,16 @@ def approximate(
         raise InputError(f"count must be a whole number, 1 or more, not {count!r}")
     method = _checked_method(method, tuple(SEARCHES))
     warm_up(method=method)
-    return approximate_edges(make_problem(edge_map(image), min_radius, max_radius, int(seed)), int(count), method)
+    problem = make_problem(edge_map(image), min_radius, max_radius, int(seed))
+    return approximate_edges(problem, int(count), method)
 
 
 def warm_up(on_compile: Callable[[], None] | None = None, method: str = "la") -> None:
     """Load a method's kernels now, so that none compiles in mid-stream. `on_compile` is called if one must compile."""
-    jit.load(partial(_exercise, _checked_method(method, METHODS)), on_compile)
+    jit.load(partial(_exercise_with_tracker, _checked_method(method, METHODS)), on_compile)
 
 
-def _exercise(method: str) -> None:
+def _exercise_with_tracker(method: str) -> None:
     exercise_kernels(method)
     exercise_tracker()
 

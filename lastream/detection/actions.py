@@ -1,7 +1,7 @@
-"""The automaton's actions, which are rough outlines, and their reward.
+"""The automaton's actions, which are candidate outlines, and the reward that tests one against the image.
 
-Three points of an arc give a circle, as in the paper. A long arc that is no circle's gives an ellipse. Once the part
-is known, so does a short arc, and so does a patch with the part's tones.
+Three points of an arc give a circle, as in the paper. A long arc that fits no circle gives an ellipse. Once the part
+model is known, a short arc or a patch with the part's tones also gives an action, with the part's size and shape.
 """
 
 import numpy as np
@@ -22,69 +22,90 @@ from lastream.imaging.pyramid import Level, strongest_gradients
 from lastream.kernels.jit import Record, float32, inline, int32, int64, step
 from lastream.kernels.simd import LANES, bits, convert, count_bits, load, total
 
-NO_SCAN = -1
+NO_SCAN = -1  # in place of a tile's index
 
 ACTION = np.dtype(
     [
         *ELLIPSE_FIELDS,  # in the pixels of its level
         ("level", np.int64),
-        ("strength", np.float64),  # of the gradient at its seed
+        ("strength", np.float64),  # of the gradient at its seed pixel
         ("prior", np.float64),  # its starting weight in the automaton
-        ("hint", np.int64),  # which hint it came from, or NO_HINT
-        ("tile", np.int64),  # or which tile, or NO_SCAN
+        ("hint", np.int64),  # index of the hint that it came from, or NO_HINT
+        ("tile", np.int64),  # index of the tile whose scan gave it, or NO_SCAN
         *((name, np.int64) for name in ("seed_x", "seed_y")),  # the edge pixel in the middle of its arc
-        *((name, np.int64) for name in ("hits", "trials", "draws")),  # points on an edge, points tested, rewards
+        ("hits", np.int64),  # points that were found to lie on an edge, over all its draws
+        ("trials", np.int64),  # points that were tested
+        ("draws", np.int64),  # times that the automaton has chosen it
         ("by_model", np.bool_),  # it has the size and shape of the learned part
-        ("is_guess", np.bool_),  # only the part model gives it that size and shape, so it must have the tones too
+        # Its size and shape come from the part model alone, so it must have the part's tones too.
+        ("is_guess", np.bool_),
         ("is_rough", np.bool_),  # its outline may lie a pixel or two off the edge
-        ("is_relocated", np.bool_),  # a hint that failed where it was predicted
+        ("is_relocated", np.bool_),  # a hint that failed where it was predicted, and has been looked for nearby
         ("is_seen", np.bool_),  # a hint whose rim is evidently there, whether or not it is reported
     ],
     align=True,
 )
 
-POINTS = 8  # tested in one draw
-MIN_RADIAL = 0.92  # cosine between a point's gradient and the outline's normal
-_PHASES = 32  # angles at which the points can start
+POINTS = 8  # of an outline that are tested in one draw
+MIN_RADIAL = 0.92  # least cosine between the gradient at an edge point and the outline's normal
+_PHASES = 32  # number of angles at which the first point can lie
 _ANGLES = 2 * np.pi * (np.arange(_PHASES)[:, None] / _PHASES + np.arange(POINTS)) / POINTS
 _COS, _SIN = np.cos(_ANGLES).astype(np.float32), np.sin(_ANGLES).astype(np.float32)
-_HINT_SLACK_PX, _ROUGH_SLACK_PX = 2.5, 1.5  # such an outline is also tested this far inside and outside
+# A rough outline is also tested this far outside and inside itself.
+_HINT_SLACK_PX = 2.5  # if it came from a hint
+_ROUGH_SLACK_PX = 1.5  # otherwise
 
 
 @inline
 def set_action(action: Record, centre: complex, radius: float, oval: complex, level: int, prior: float) -> None:
-    action.centre, action.radius, action.oval = centre, radius, oval
-    action.level, action.prior, action.hint, action.tile = level, prior, NO_HINT, NO_SCAN
-    action.hits, action.trials, action.draws = 0, 0, 0
+    """Start a new action with this outline. It has no hint or tile, and has not been drawn yet."""
+    action.centre = centre
+    action.radius = radius
+    action.oval = oval
+    action.level = level
+    action.prior = prior
+    action.hint = NO_HINT
+    action.tile = NO_SCAN
+    action.hits = 0
+    action.trials = 0
+    action.draws = 0
     action.by_model = action.is_guess = action.is_rough = action.is_relocated = action.is_seen = False
 
 
 @inline
 def move_action(action: Record, level: int) -> None:
+    """Express the action's outline in the pixels of another level."""
     scale = (1 << action.level) / (1 << level)
     action.centre = place_at_level(place_in_image(action.centre, action.level), level)
-    action.radius, action.oval, action.level = scale * action.radius, scale * action.oval, level
+    action.radius = scale * action.radius
+    action.oval = scale * action.oval
+    action.level = level
 
 
 @step
 def sample_rim(image: Level, action: Record, model: Record, rng: np.ndarray) -> tuple[int, int]:
-    """The reward: Eq. 8 on a few evenly spaced points of the outline, from a random start.
+    """Test a few evenly spaced points of the outline, from a random start. This is the paper's reward, Eq. 8.
 
-    Gives the number of points on an edge that runs along it, and the number that lie in the image.
+    Returns the number of points on an edge that runs along the outline, and the number that lie in the image.
     """
     _, height, width = image.planes.shape
-    threshold = 0.7 * weak_threshold(image)  # a point may lie a pixel off the ridge
+    threshold = 0.7 * weak_threshold(image)  # lower than Canny's, as a point may lie a pixel off the edge
     start = int(uniform(rng) * _PHASES) * POINTS
     cos, sin = load(_COS, start, POINTS), load(_SIN, start, POINTS)
-    (across, down), (nx, ny) = spokes(action, cos, sin, 1.0), normals(action, cos, sin)
-    centre, slack = action.centre, _ROUGH_SLACK_PX if action.hint == NO_HINT else _HINT_SLACK_PX
-    in_view, may_hit, hits, trials = cos == cos, cos == cos, cos != cos, 0
+    across, down = spokes(action, cos, sin, 1.0)
+    nx, ny = normals(action, cos, sin)
+    centre = action.centre
+    slack = _ROUGH_SLACK_PX if action.hint == NO_HINT else _HINT_SLACK_PX
+    in_view = may_hit = cos == cos  # true in every lane
+    hits = cos != cos  # false in every lane
+    trials = 0
     if action.is_guess:
         tones = read_tones(image, centre.real + RING_RADII[OUTER] * across, centre.imag + RING_RADII[OUTER] * down)
         may_hit = log_odds(model, int64(OUTER), tones) >= -PATCH_ODDS
     for look in range(3 if action.is_rough else 1):
-        offset = slack * (look if look < 2 else -1)
-        x, y = centre.real + 0.5 + across + offset * nx, centre.imag + 0.5 + down + offset * ny
+        offset = slack * (look if look < 2 else -1)  # on the outline, then outside it, then inside
+        x = centre.real + 0.5 + across + offset * nx
+        y = centre.imag + 0.5 + down + offset * ny
         in_view &= (x >= 1) & (x < width - 1) & (y >= 1) & (y < height - 1)
         gx, gy, strength = strongest_gradients(image, convert(x, int32), convert(y, int32))
         radial = convert(gx, float32) * nx + convert(gy, float32) * ny
@@ -98,13 +119,14 @@ def sample_rim(image: Level, action: Record, model: Record, rng: np.ndarray) -> 
 
 @step
 def has_parts_tones(image: Level, action: Record, model: Record) -> bool:
-    """Whether the action's face looks like a part's, and more so than what lies round it."""
-    face = _mean_odds(image, action, RING_RADII[OUTER], model)
-    return face > -PATCH_ODDS and face > _mean_odds(image, action, OUTSIDE_RADII, model)
+    """Whether the face inside the outline has the part's tones, and has them more than its surroundings do."""
+    face_odds = _mean_odds(image, action, RING_RADII[OUTER], model)
+    return face_odds > -PATCH_ODDS and face_odds > _mean_odds(image, action, OUTSIDE_RADII, model)
 
 
 @step
 def _mean_odds(image: Level, action: Record, radii: float, model: Record) -> float:
+    """The mean log odds of the part's tones along the outline, scaled by `radii` about its centre."""
     x, y = spokes(action, *all_around(), radii)
     tones = read_tones(image, action.centre.real + x, action.centre.imag + y)
     return total(log_odds(model, int64(OUTER), tones)) / LANES

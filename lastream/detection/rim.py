@@ -8,11 +8,11 @@ from lastream.detection.ellipse import ELLIPSE_FIELDS, ovality, place_at_level, 
 from lastream.kernels.jit import Record, inline, kernel
 from lastream.values.geometry import SECTORS, Circle
 
-LEAST_RADIUS = 3  # in pixels: of any circle that can be looked for
-CIRCLE_OVALITY = 0.135  # the most that is still a circle: axes of 1 to 0.76
-WHOLE_COVERAGE = 0.95
-CLEAN_SHARE = 0.8  # of what is in view of a rim
-NO_HINT = -1
+LEAST_RADIUS = 3  # the smallest radius that can be searched for, in pixels
+CIRCLE_OVALITY = 0.135  # a rim up to this ovality is a circle; its short axis is then 0.76 of the long one
+WHOLE_COVERAGE = 0.95  # a rim with this coverage counts as whole
+CLEAN_SHARE = 0.8  # a clean rim has edges along this share of its outline that is in view
+NO_HINT = -1  # in place of a hint's index
 _ANGLES = 2 * np.pi * (np.arange(SECTORS) + 0.5) / SECTORS
 # Rounded from float64: NumPy's float32 sine differs between processors, and so would the kernels' cache keys.
 SECTOR_COS, SECTOR_SIN = np.cos(_ANGLES).astype(np.float32), np.sin(_ANGLES).astype(np.float32)
@@ -26,51 +26,59 @@ def _reals(*names: str) -> list[tuple[str, type]]:
 RIM = np.dtype(
     [
         *ELLIPSE_FIELDS,
-        ("level", np.int64),  # where in the pyramid it was measured
-        ("rays", np.int64),  # how many it was measured on
-        ("origin", np.complex128),  # its centre when they were cast
-        # What the fit expects of it.
-        ("expected_oval", np.complex128),  # as a share of the radius, as are the two sigmas
-        *_reals("expected_radius", "radius_play", "oval_play"),
+        ("level", np.int64),  # of the pyramid, at which it was measured
+        ("rays", np.int64),  # the number of rays that it was measured on
+        ("origin", np.complex128),  # its centre when those were cast
+        # The prior of its fit.
+        ("expected_oval", np.complex128),  # as a share of the radius
+        *_reals("expected_radius"),
+        *_reals("radius_prior_sigma", "oval_prior_sigma"),  # standard deviations, as shares of the radius
         # Its edges.
         ("polarity", np.float64, 3),  # the mean outward slope in each plane
-        *_reals("strength", "contrast"),  # the second is the first over the image's noise
-        *_reals("scatter", "radius_sigma"),  # the first is of the edge points about the outline
+        *_reals("strength"),  # the mean slope at its edges
+        *_reals("contrast"),  # that strength over the image's noise
+        *_reals("scatter"),  # standard deviation of the edge points about the outline
+        *_reals("radius_sigma"),  # standard uncertainty of the radius
         *_reals("blur"),  # standard deviation of the edge's spread
         *_reals("correction"),  # added to the radius of the edge: for blur, and to reach the middle of a stroke
         *_reals("wall"),  # signed distance to the other side of a thin wall, or 0
-        # What speaks for it, and against it. See evidence.py.
-        *((name, np.uint64) for name in ("seen", "in_image")),  # sectors, as in Circle.seen
-        *_reals("coverage", "visible"),  # the shares of the whole rim that those are
+        # The features from which evidence.py weighs it.
+        ("seen", np.uint64),  # a bit for each sector that has an edge, as in Circle.seen
+        ("in_image", np.uint64),  # a bit for each sector that lies in the image
+        *_reals("coverage"),  # the share of the whole rim that has an edge
+        *_reals("visible"),  # the share of the whole rim that lies in the image
         *_reals("lean"),  # root mean square tangent of the edges' angle to the outline
         *_reals("off_outline"),  # share of the rim where a similar edge runs beside the outline instead of on it
-        *_reals("prominence"),  # the slope across it over the slope well beside it
-        *_reals("steadiness"),  # from -1 to 1: how far all of it, faint stretches too, slopes the same way
-        *_reals("lobes"),  # the strongest wave in its outline, as a share of a sharp polygon's
-        *_reals("likeness", "outside_likeness"),  # mean log odds that its face, and what lies round it, are a part's
-        *_reals("misfit"),  # the square of the sigmas by which its size and shape differ from the part's
-        *_reals("rivalry"),  # log odds against any round thing but the part, once that is known to be rough
-        *_reals("credit"),  # log odds from having been there a frame ago
-        *_reals("evidence", "plain_evidence"),  # log odds that it is there; the second without the part model
+        *_reals("prominence"),  # the slope on the outline over the slope 3 to 4 px from it
+        *_reals("steadiness"),  # from -1 to 1: how consistently it has one polarity, faint stretches included
+        *_reals("lobes"),  # amplitude of the strongest wave in its outline, as a share of a sharp polygon's
+        *_reals("likeness"),  # mean log odds that its face has the part's tones
+        *_reals("outside_likeness"),  # the same for its surroundings
+        *_reals("misfit"),  # how far its size and shape are from the part's, in squared sigmas
+        *_reals("rivalry"),  # log odds against an incomplete rim that is not the learned part
+        *_reals("credit"),  # 1 if it was there in an earlier frame, and otherwise 0
+        *_reals("evidence"),  # log odds that it is real
+        *_reals("plain_evidence"),  # the same without the part model
         ("by_model", np.bool_),  # it has the size and shape of the learned part
-        ("is_kept", np.bool_),
-        # Its past.
-        ("hint", np.int64),  # which hint it came from, or NO_HINT
+        ("is_kept", np.bool_),  # it is among the frame's results so far
+        # Its history.
+        ("hint", np.int64),  # index of the hint that it came from, or NO_HINT
         ("age", np.int64),  # frames for which it has been found again as a hint
-        ("frame", np.int64),  # in which it was measured, by the attention's count
-        ("key", np.int64),  # of its track, if that is a confirmed part's and this is its outer rim; otherwise 0
-        *_reals("travelled_px"),  # by that track
+        ("frame", np.int64),  # the frame in which it was measured, as `Attention.frame` counts them
+        ("key", np.int64),  # the key of its track if it is the outer rim of a confirmed part, and otherwise 0
+        *_reals("travelled_px"),  # how far that track has moved
         ("found_at", np.complex128),  # where it was first found, at full resolution
-        ("found_level", np.int64),  # and by the scan of which level, or NO_LEVEL if that earns no reward
+        ("found_level", np.int64),  # the level whose scan found it, or NO_LEVEL if no scan is to be rewarded
     ],
     align=True,
 )
+# The fields of a `Circle`, for kernels to fill.
 CIRCLE = np.dtype(list(zip(Circle._fields, ["f8"] * 5 + ["u8", "?", "c16"], strict=True)), align=True)
 
 
 @kernel
 def drop_ovals(rims: np.ndarray) -> int:
-    """Move the rims that are circles to the front, in their order. Gives their number."""
+    """Move the rims that are circles to the front, in their order. Returns their number."""
     count = 0
     for i in range(rims.size):
         if ovality(rims[i]) <= CIRCLE_OVALITY:
@@ -80,15 +88,18 @@ def drop_ovals(rims: np.ndarray) -> int:
 
 
 def without_windows(rims: np.ndarray, view_px: int) -> np.ndarray:
-    """A rim that is too large for the view, with a whole one inside it, is a lamp or a window and not that part's."""
+    """Drop each rim that is wider than the view and has a whole rim inside it.
+
+    Such a rim is a lamp or a window, and does not belong to the part inside. `view_px` is the view's shorter side.
+    """
     radii = rims["radius"]
     if 2 * max(radii.tolist(), default=0) <= view_px:  # on a few rims, Python's max is quicker than NumPy's
         return rims
     whole = rims.compress(rims["coverage"] >= WHOLE_COVERAGE)
-    holds_whole = (np.abs(rims["centre"][:, None] - whole["centre"]) + whole["radius"] < 0.9 * radii[:, None]).any(
-        axis=1
-    )
-    return rims.compress(~holds_whole | (2 * (radii - np.abs(rims["oval"])) <= view_px))
+    distances = np.abs(rims["centre"][:, None] - whole["centre"])
+    holds_whole = (distances + whole["radius"] < 0.9 * radii[:, None]).any(axis=1)
+    fits_view = 2 * (radii - np.abs(rims["oval"])) <= view_px
+    return rims.compress(~holds_whole | fits_view)
 
 
 def as_circles(rims: np.ndarray) -> list[Circle]:
@@ -102,12 +113,17 @@ def as_circles(rims: np.ndarray) -> list[Circle]:
 
 @kernel
 def export(rims: np.ndarray, circles: np.ndarray, least_ovality: float) -> None:
-    """A rim that is less oval is given as a circle."""
+    """Fill an array of CIRCLE from the rims. A rim with less than `least_ovality` gets an `oval` of 0."""
     for i in range(circles.size):
-        rim, circle = rims[i], circles[i]
-        circle.x, circle.y, circle.radius = rim.centre.real, rim.centre.imag, rim.radius + rim.correction
-        circle.score, circle.radius_sigma = min(rim.coverage, 1.0), rim.radius_sigma
-        circle.seen, circle.warm = rim.seen, rim.hint != NO_HINT
+        rim = rims[i]
+        circle = circles[i]
+        circle.x = rim.centre.real
+        circle.y = rim.centre.imag
+        circle.radius = rim.radius + rim.correction
+        circle.score = min(rim.coverage, 1.0)
+        circle.radius_sigma = rim.radius_sigma
+        circle.seen = rim.seen
+        circle.warm = rim.hint != NO_HINT
         circle.oval = rim.oval if abs(rim.oval) >= least_ovality * rim.radius else 0j
 
 
@@ -128,5 +144,5 @@ def rescale(rim: Record, old_level: int, new_level: int) -> None:
 
 @inline
 def rim_width(rim: Record) -> float:
-    """Edges within this distance of a stored rim belong to it."""
+    """The distance from a stored rim's outline within which edges belong to it."""
     return max(1.5 * (1 << rim.level), 1.5 * rim.blur) + abs(rim.correction)

@@ -18,25 +18,28 @@ from lastream.imaging.edges import mask_ring
 from lastream.imaging.pyramid import Pyramid, level_of
 from lastream.kernels.jit import Record, inline, int64, kernel, step
 
-_RATE = 0.6  # theta of Eq. 1
+_RATE = 0.6  # the learning rate, theta of Eq. 1
 _WINNING_PROBABILITY = 0.6
-MIN_MEAN_REWARD = 0.4  # that of the shortest arc worth measuring; the paper's M_th
-_RIVAL_MEAN_REWARD = 0.75  # that of an outline unlike the learned part, which is kept only if it is clean
-_RETIRE_MARGIN = 2.0  # an action is retired when it is this many hits short of that mean
+MIN_MEAN_REWARD = 0.4  # the mean reward of the shortest arc that is worth measuring; the paper's M_th
+_UNLIKE_PART_MEAN_REWARD = 0.75  # an outline unlike the learned part needs up to this much
+_RETIRE_MARGIN = 2.0  # an action is retired when it is this many hits short of the mean reward that it needs
 _WIN_MARGIN = 3.0  # it can win only when it is this many hits above that mean
 _MAX_DRAWS = 24  # an action that is drawn this often without being retired wins anyway
 _WHOLE_REWARD = 0.7  # an action with this mean reward is worth measuring at coarser levels too
 
-# How far a fit may stray from what is expected of it: standard deviations, as shares of the radius.
-_FREE, _CIRCLE_PLAY, _OVAL_PLAY, _HINT_PLAY = 1e3, 0.09, 0.2, 0.04
+# Standard deviations of the fit's priors, as shares of the radius.
+_FREE_SIGMA = 1e3  # of a radius about which nothing is known
+_CIRCLE_SIGMA = 0.09  # of the oval, where a circle is expected
+_OVAL_SIGMA = 0.2  # of the oval, where an ellipse is expected
+_HINT_SIGMA = 0.04  # of a hint's radius and oval, from one frame to the next
 
 STATE = np.dtype(
     [
         *((name, np.float64) for name in ("min_radius", "max_radius")),  # of the rims wanted
-        ("least_reward", np.float64),  # the mean that a new outline needs in this frame, unless it is like the part
-        ("prediction_error", np.complex128),  # mean over the verified hints
-        ("hints_verified", np.int64),
-        ("last_frame", np.int64),  # as RIM.frame
+        ("least_reward", np.float64),  # the mean reward that a new outline needs, unless it is like the part
+        ("prediction_error", np.complex128),  # the mean shift from a hint's predicted place to its measured one
+        ("hints_verified", np.int64),  # the number of hints in that mean
+        ("last_frame", np.int64),  # the previous frame's number, as in RIM.frame
         ("guesses_left", np.int64),  # rough actions that may still be measured in this frame
         ("patches", np.int64),  # places filled in `Workspace.patches`
         ("undersized", np.int64),  # rows filled in `Workspace.undersized`
@@ -56,7 +59,7 @@ class Workspace(NamedTuple):
     trials: np.ndarray  # the rims that `verify` works on
     probe: np.ndarray  # scratch space for measuring one rim
     found: Candidates
-    tiles: np.ndarray  # of the attention, which are charged for the work that gives no rim
+    tiles: np.ndarray  # the attention's tiles, each of which is charged for its work that gives no rim
     patches: np.ndarray  # places with the part's tones that no rim explains
     undersized: np.ndarray  # x, y and radius of circles that were too small
 
@@ -65,13 +68,14 @@ class Workspace(NamedTuple):
 def search(
     pyramid: Pyramid, hints: np.ndarray, count: int, marks: np.ndarray, level: int, workspace: Workspace
 ) -> None:
-    """Run the automaton on the first `count` actions until each has won, been explained or been retired.
+    """Run the automaton on the first `count` actions, until each has won, been explained by a rim, or been retired.
 
-    `marks` is the edge map of the `level` whose scan gave the actions, if one did.
+    If the actions came from a scan, `level` is the level that was scanned and `marks` is its edge map.
     """
     tree = workspace.tree[: automaton.tree_length(count)]
     state = workspace.state[0]
-    state.prediction_error, state.hints_verified = 0j, 0
+    state.prediction_error = 0j
+    state.hints_verified = 0
     automaton.set_priors(tree, workspace.actions[:count])
     while automaton.has_actions(tree):
         chosen = automaton.select(tree, workspace.rng)
@@ -84,49 +88,59 @@ def search(
         least_reward = _least_reward(action, workspace.model[0], state)
         if not _is_hopeless(action, least_reward):
             automaton.reinforce(tree, chosen, _RATE, reward)
-            has_won = automaton.probability(tree, chosen) > _WINNING_PROBABILITY and _is_clear(action, least_reward)
+            is_favourite = automaton.probability(tree, chosen) > _WINNING_PROBABILITY
+            has_won = is_favourite and _is_clear_winner(action, least_reward)
             if not (has_won or action.draws >= _MAX_DRAWS):
                 continue
             if _is_worth_measuring(pyramid, action, workspace.model[0]):
-                is_rim = _accept(pyramid, action, hints, marks, level, workspace)
-        if is_rim or not _try_nearby(pyramid, action, hints, state):
+                is_rim = _measure_winner(pyramid, action, hints, marks, level, workspace)
+        gets_another_try = not is_rim and _try_nearby(pyramid, action, hints, state)
+        if not gets_another_try:
             automaton.set_weight(tree, chosen, 0.0)
 
 
 @inline
 def _try_nearby(pyramid: Pyramid, action: Record, hints: np.ndarray, state: Record) -> bool:
-    """Give a rim of the last frame one more try, if a place nearby matches it."""
+    """Move a failed hint from the previous frame to a matching place nearby, once only. Returns whether it moved."""
     if action.hint == NO_HINT or action.is_relocated or hints[action.hint].frame != state.last_frame:
         return False
-    action.hits, action.trials, action.draws, action.is_relocated = 0, 0, 0, True
+    action.hits = action.trials = action.draws = 0
+    action.is_relocated = True
     return relocate(pyramid, hints[action.hint], action)
 
 
 @inline
 def _try_action(pyramid: Pyramid, action: Record, workspace: Workspace) -> float:
-    """Sample the action once more, and give the reward, from 0 to 1."""
+    """Test the action on some more points, and return the reward, from 0 to 1."""
     hits, trials = sample_rim(level_of(pyramid, action.level), action, workspace.model[0], workspace.rng)
     action.hits += hits
     action.trials += trials
     action.draws += 1
-    _charge(action, DRAW_WORK, workspace)
+    _charge_tile(action, DRAW_WORK, workspace)
     return hits / max(trials, POINTS // 2)
 
 
 @inline
-def _charge(action: Record, work: float, workspace: Workspace) -> None:
+def _charge_tile(action: Record, work: float, workspace: Workspace) -> None:
+    """Add to the wasted work of the tile that the action came from. Negative work is a refund."""
     if action.tile != NO_SCAN:
         workspace.tiles[action.tile].refused += work
 
 
 @inline
 def _is_explained(action: Record, marks: np.ndarray, workspace: Workspace) -> bool:
-    """Whether the action's edge has since been erased as part of a rim, or a rough action is one that is known."""
+    """Whether the action can be dropped untested.
+
+    It can if its edge has since been erased as part of a rim. A new action that is rough, or comes in a second search
+    of the image, can also be dropped if a rim is known there or the frame's budget of guesses is spent.
+    """
     if action.tile != NO_SCAN and marks[action.seed_y, action.seed_x] == 0:
         return True
-    if action.hint != NO_HINT or not (action.is_rough or workspace.found.filled[1]):
+    is_second_search = workspace.found.filled[1] != 0
+    if action.hint != NO_HINT or not (action.is_rough or is_second_search):
         return False
-    centre, radius = place_in_image(action.centre, action.level), action.radius * (1 << action.level)
+    centre = place_in_image(action.centre, action.level)
+    radius = action.radius * (1 << action.level)
     return workspace.state[0].guesses_left <= 0 or is_known(workspace.found, centre, radius, action.by_model)
 
 
@@ -135,23 +149,23 @@ def _least_reward(action: Record, model: Record, state: Record) -> float:
     """The mean reward that an action needs in order to be measured."""
     if action.by_model or action.hint != NO_HINT:
         return MIN_MEAN_REWARD
-    return max(_rival_reward(model), state.least_reward)
+    return max(_reward_if_unlike_part(model), state.least_reward)
 
 
 @inline
-def _rival_reward(model: Record) -> float:
-    """The bar for an outline unlike the part rises as the model grows sure that a poor one is nothing."""
-    return MIN_MEAN_REWARD + (_RIVAL_MEAN_REWARD - MIN_MEAN_REWARD) * model.is_needed * model.monopoly
+def _reward_if_unlike_part(model: Record) -> float:
+    """The mean reward that an outline unlike the part needs. It rises as the part model grows more certain."""
+    return MIN_MEAN_REWARD + (_UNLIKE_PART_MEAN_REWARD - MIN_MEAN_REWARD) * model.is_needed * model.monopoly
 
 
 @inline
 def _is_worth_measuring(pyramid: Pyramid, action: Record, model: Record) -> bool:
-    """A new outline of the part's size that lacks the part's tones must clear the bar for any other outline."""
+    """Whether to measure a winner. A new outline of the part's size that lacks its tones counts as unlike the part."""
     if action.hint != NO_HINT or not action.by_model or model.monopoly == 0:
         return True
     if has_parts_tones(level_of(pyramid, action.level), action, model):
         return True
-    return not action.is_guess and action.hits >= _rival_reward(model) * action.trials
+    return not action.is_guess and action.hits >= _reward_if_unlike_part(model) * action.trials
 
 
 @inline
@@ -160,21 +174,25 @@ def _is_hopeless(action: Record, least_reward: float) -> bool:
 
 
 @inline
-def _is_clear(action: Record, least_reward: float) -> bool:
-    """Whether the rewards are well above the minimum. This is worth testing, as a measurement costs 100 rewards."""
+def _is_clear_winner(action: Record, least_reward: float) -> bool:
+    """Whether the rewards are well above the minimum. A measurement costs as much as 100 draws, so it pays to wait."""
     return action.hits >= least_reward * action.trials + _WIN_MARGIN or action.hint != NO_HINT
 
 
 @step
-def _accept(
+def _measure_winner(
     pyramid: Pyramid, action: Record, hints: np.ndarray, marks: np.ndarray, level: int, workspace: Workspace
 ) -> bool:
-    """Measure a winner, and make it a candidate unless it is hopeless. Gives whether it has evidence enough.
+    """Measure a winner, and make it a candidate unless it is hopeless. Returns whether it has enough evidence.
 
-    If so, its edges are masked. If it is one side of a thin wall, the other side is measured next.
+    If so, its edges are erased from `marks`. If it is one side of a thin wall, the other side is measured next.
     """
-    best, state, model, probe = workspace.trials[BEST], workspace.state[0], workspace.model[0], workspace.probe[0]
-    state.guesses_left -= action.is_rough and action.hint == NO_HINT
+    best = workspace.trials[BEST]
+    state = workspace.state[0]
+    model = workspace.model[0]
+    probe = workspace.probe[0]
+    if action.is_rough and action.hint == NO_HINT:
+        state.guesses_left -= 1
     _start_trial(action, hints, workspace)
     for side in range(2):
         is_captured = side == 0 and action.hint != NO_HINT and not (action.is_relocated or action.by_model)
@@ -183,35 +201,37 @@ def _accept(
         if best.evidence > NEAR_MISS:
             _start_other_side(workspace.trials)
             rescale(best, best.level, int64(0))
-            _keep(action, best, workspace)
+            _keep_if_wanted(action, best, workspace)
         if best.evidence <= 0:
-            _charge(action, VERIFY_WORK, workspace)
-            return side == 1
+            _charge_tile(action, VERIFY_WORK, workspace)
+            return side == 1  # the first side held, even if the second did not
         if action.tile != NO_SCAN and (best.coverage > 0.8 * best.visible or not action.is_rough):
             mask_rim(best, marks, level)
         elif action.hint != NO_HINT and side == 0:
             # Parts on one belt share the error of their predicted motion, so each verified hint corrects the rest.
             state.hints_verified += 1
-            state.prediction_error += (
-                best.centre - hints[action.hint].centre - state.prediction_error
-            ) / state.hints_verified
-            action.is_seen = abs(best.radius - hints[action.hint].radius) < rim_width(best)  # not a concentric rim
-        if side == 1 or best.wall == 0 or best.age % REVIEW_FRAMES != 0 or best.plain_evidence <= 0:
+            hint = hints[action.hint]
+            state.prediction_error += (best.centre - hint.centre - state.prediction_error) / state.hints_verified
+            action.is_seen = abs(best.radius - hint.radius) < rim_width(best)  # and not another, concentric rim
+        has_wall_to_try = side == 0 and best.wall != 0 and best.age % REVIEW_FRAMES == 0
+        if not has_wall_to_try or best.plain_evidence <= 0:
             break
     return True
 
 
 @step
-def _keep(action: Record, rim: Record, workspace: Workspace) -> None:
-    """Make a measured rim a candidate if its size and shape are wanted. Otherwise it is clutter."""
-    state, radius = workspace.state[0], rim.radius + rim.correction
+def _keep_if_wanted(action: Record, rim: Record, workspace: Workspace) -> None:
+    """Make a measured rim a candidate if its size is in the wanted range. Otherwise it counts as clutter."""
+    state = workspace.state[0]
+    radius = rim.radius + rim.correction
     long_radius = radius + length(rim.oval) * (ovality(rim) > CIRCLE_OVALITY)
     if state.min_radius <= long_radius and radius <= state.max_radius:
         add_candidate(workspace.found, rim)
         if rim.evidence > 0:
-            _charge(action, -2 * np.pi * radius / (1 << action.level), workspace)  # its edge points were no waste
+            edge_points = 2 * np.pi * radius / (1 << action.level)
+            _charge_tile(action, -edge_points, workspace)  # linking them was not wasted work
     elif rim.evidence > 0:
-        _charge(action, VERIFY_WORK, workspace)
+        _charge_tile(action, VERIFY_WORK, workspace)
         if long_radius < state.min_radius and state.undersized < len(workspace.undersized):
             row = workspace.undersized[state.undersized]
             row[0], row[1], row[2] = rim.centre.real, rim.centre.imag, radius
@@ -220,47 +240,72 @@ def _keep(action: Record, rim: Record, workspace: Workspace) -> None:
 
 @step
 def _start_trial(action: Record, hints: np.ndarray, workspace: Workspace) -> None:
-    """Fill trials[TRIAL] from an action. A hint also brings its polarity and its past from the last frame."""
-    trials, model = workspace.trials, workspace.model[0]
-    trial, scale, error = trials[TRIAL], 1 << action.level, 0j
+    """Fill trials[TRIAL] from an action. A hint also brings its polarity and its history from the last frame."""
+    trials = workspace.trials
+    model = workspace.model[0]
+    trial = trials[TRIAL]
+    scale = 1 << action.level
+    error = 0j
     place = place_in_image(action.centre, action.level)
     if action.hint == NO_HINT:
-        trial.age, trial.key, trial.credit, trial.strength, trial.scatter = 0, 0, 0.0, action.strength, 0.1
-        trial.found_at, trial.found_level = place, action.level
+        trial.age = 0
+        trial.key = 0
+        trial.credit = 0.0
+        trial.strength = action.strength
+        trial.scatter = 0.1
+        trial.found_at = place
+        trial.found_level = action.level
         trial.polarity[0] = trial.polarity[1] = trial.polarity[2] = 0.0
     else:
         trials[TRIAL] = hints[action.hint]
         rescale(trial, int64(0), action.level)
         trial.age += 1
-        error = 0j if action.is_relocated else workspace.state[0].prediction_error * (1 / scale)
-    trial.centre, trial.radius, trial.oval = action.centre + error, action.radius, action.oval
-    trial.level, trial.hint, trial.by_model = action.level, action.hint, action.by_model
+        if not action.is_relocated:
+            error = workspace.state[0].prediction_error * (1 / scale)
+    trial.centre = action.centre + error
+    trial.radius = action.radius
+    trial.oval = action.oval
+    trial.level = action.level
+    trial.hint = action.hint
+    trial.by_model = action.by_model
 
-    # A circle is expected, unless an arc or an earlier frame has shown a plain oval, or it is like the part.
+    # The fit expects a circle, unless an arc or an earlier frame has shown a clear oval, or the part model applies.
     is_oval = ovality(action) > CIRCLE_OVALITY or (action.is_rough and action.hint == NO_HINT)
-    trial.expected_radius, trial.radius_play = action.radius, _FREE
+    trial.expected_radius = action.radius
+    trial.radius_prior_sigma = _FREE_SIGMA
     trial.expected_oval = action.oval * (is_oval / action.radius)
-    trial.oval_play = _OVAL_PLAY if is_oval else _CIRCLE_PLAY
+    trial.oval_prior_sigma = _OVAL_SIGMA if is_oval else _CIRCLE_SIGMA
     if action.by_model:
-        trial.expected_radius, trial.radius_play = radius_at(model, place) / scale, 0.7 * model.radius_sigma
+        trial.expected_radius = radius_at(model, place) / scale
+        trial.radius_prior_sigma = 0.7 * model.radius_sigma
         trial.expected_oval = expected_oval(model, action.oval * (1 / action.radius))[0]
-        trial.oval_play = 0.7 * model.oval_sigma
+        trial.oval_prior_sigma = 0.7 * model.oval_sigma
     if action.by_model and action.hint != NO_HINT:
-        to_radius = _HINT_PLAY**2 / (_HINT_PLAY**2 + trial.radius_play**2)
-        to_oval = _HINT_PLAY**2 / (_HINT_PLAY**2 + trial.oval_play**2)
+        # Two priors, the hint's own shape and the part's, are combined by their inverse variances.
+        radius_gain = _HINT_SIGMA**2 / (_HINT_SIGMA**2 + trial.radius_prior_sigma**2)
+        oval_gain = _HINT_SIGMA**2 / (_HINT_SIGMA**2 + trial.oval_prior_sigma**2)
         own_oval = action.oval * (1 / action.radius)
-        trial.expected_radius = action.radius + to_radius * (trial.expected_radius - action.radius)
-        trial.expected_oval = own_oval + to_oval * (trial.expected_oval - own_oval)
-        trial.radius_play, trial.oval_play = _HINT_PLAY * np.sqrt(1 - to_radius), _HINT_PLAY * np.sqrt(1 - to_oval)
+        trial.expected_radius = action.radius + radius_gain * (trial.expected_radius - action.radius)
+        trial.expected_oval = own_oval + oval_gain * (trial.expected_oval - own_oval)
+        trial.radius_prior_sigma = _HINT_SIGMA * np.sqrt(1 - radius_gain)
+        trial.oval_prior_sigma = _HINT_SIGMA * np.sqrt(1 - oval_gain)
 
 
 @inline
 def _start_other_side(trials: np.ndarray) -> None:
-    """Try the other side of a thin wall. A coarse scan sees the wall as one line, so it makes no action for it."""
+    """Set trials[TRIAL] to the other side of the thin wall that trials[BEST] bounds.
+
+    A coarse scan sees the wall as one line, so it makes no action for that side.
+    """
     trials[TRIAL] = trials[BEST]
     trial = trials[TRIAL]
-    trial.radius, trial.hint, trial.age, trial.key, trial.credit = trial.radius + trial.wall, NO_HINT, 0, 0, 0.0
-    trial.by_model, trial.radius_play = False, _FREE
+    trial.radius += trial.wall
+    trial.hint = NO_HINT
+    trial.age = 0
+    trial.key = 0
+    trial.credit = 0.0
+    trial.by_model = False
+    trial.radius_prior_sigma = _FREE_SIGMA
     for plane in range(3):
         trial.polarity[plane] = -trial.polarity[plane]
 
@@ -268,6 +313,8 @@ def _start_other_side(trials: np.ndarray) -> None:
 @step
 def mask_rim(rim: Record, marks: np.ndarray, level: int) -> None:
     """Erase a rim's edges from a level's edge map."""
-    centre, scale = place_at_level(rim.centre, level), 1 / (1 << level)
-    radius, width = (rim.radius + rim.correction) * scale, max(rim_width(rim) * scale, 1.3)
+    centre = place_at_level(rim.centre, level)
+    scale = 1 / (1 << level)
+    radius = (rim.radius + rim.correction) * scale
+    width = max(rim_width(rim) * scale, 1.3)
     mask_ring(marks, centre, radius, rim.oval * scale, width)

@@ -23,13 +23,15 @@ from lastream.values.errors import InputError
 MAX_PIXELS = 250_000_000
 MAX_SIDE = 32_000
 RUN = 32  # pixels in a vector of 16-bit lanes
-AHEAD = 4096  # bytes; the processor's own prefetching stops at each page
+AHEAD = 4096  # bytes to prefetch ahead; the processor's own prefetching stops at the end of each page
 _STRETCH_LOW, _STRETCH_SPAN = 20, 215  # the margins to 0 and 255 keep noise and thin lines from clipping
-_GLINT_RATIO, _GLINT_SHARE = 12, 0.5  # of its brightness and of its area to those of the rest
-_GROUND_SAMPLES, _STANDING_OUT = 2000, 12  # the last in median deviations from the ground
+_GLINT_RATIO = 12  # a glint is this many times as far above the darkest level as the rest of the image
+_GLINT_SHARE = 0.5  # glints cover less than this share of the area of the other objects
+_GROUND_SAMPLES = 2000  # pixels from which the background's level is taken
+_OBJECT_DEVIATIONS = 12  # an object differs from the background by this many median deviations
 _IMPULSE_STEP = 48  # grey levels by which a speck stands out from all four neighbours
 _IMPULSE_SHARE = 0.004  # of the pixels; fewer specks than this do not break up the edges
-_IMPULSE_RUNS = 60
+_IMPULSE_RUNS = 60  # about this many runs of pixels are tested for specks
 _BGR_RUN = 3 * RUN
 
 
@@ -56,7 +58,7 @@ class PlaneMaker:
         self._colour = np.empty((3, 0, 0), np.uint8)
 
     def __call__(self, image: np.ndarray) -> np.ndarray:
-        """Read-only planes of shape (1 or 3, height, width)."""
+        """Return read-only planes of shape (1 or 3, height, width), with any impulse noise removed."""
         check_image(image)
         if image.itemsize == 2:
             image = _contrast_stretch(image)
@@ -80,7 +82,7 @@ class PlaneMaker:
 
 
 def read_only(array: np.ndarray) -> np.ndarray:
-    """Numba compiles again for a read-only array, so kernels get every image as one."""
+    """A read-only view. Numba compiles separately for read-only arrays, so kernels get every image as one."""
     view = array.view()
     view.setflags(write=False)
     return view
@@ -88,27 +90,32 @@ def read_only(array: np.ndarray) -> np.ndarray:
 
 @inline
 def sample_stride(height: int, width: int, samples: int) -> int:
-    """The pitch of a grid of about that many pixels; odd, so that it does not lock onto JPEG blocks."""
+    """The step of a grid of about `samples` pixels. It is odd, so that it does not lock onto JPEG blocks."""
     return int(np.sqrt(height * width / samples)) | 1
 
 
 @inline
 def load_run(pixels: np.ndarray, start: int) -> Vector:
-    """As int16. Beyond the array's end its last pixel stands in."""
+    """Load RUN pixels from a flat index, as int16. Beyond the array's end, its last pixel is repeated."""
     return convert(load(pixels, start, RUN) if start + RUN <= pixels.size else _last_run(pixels, start), int16)
 
 
 @inline
 def fill_run(pixels: np.ndarray, row: int, start: int, end: int, level: int) -> None:
-    """Set a range of a row's columns. A loop over single pixels would end where the processor cannot foresee."""
+    """Set a row's columns from `start` to `end` to a level.
+
+    It stores whole vectors, since the processor would mispredict the end of a loop over single pixels.
+    """
     first, last = row * pixels.shape[1] + start, row * pixels.shape[1] + end
-    while first < last and pixels.size >= RUN:
+    if pixels.size < RUN:
+        for at in range(first, last):
+            store(pixels, at, full(level, uint8, 1))
+        return
+    while first < last:
         at = min(first, pixels.size - RUN)
-        is_own = ramp(uint8, RUN) - (first - at) < min(last - first, RUN)
-        store(pixels, at, where(is_own, level, load(pixels, at, RUN)))
+        in_range = ramp(uint8, RUN) - (first - at) < min(last - first, RUN)  # lanes before `first` wrap round
+        store(pixels, at, where(in_range, level, load(pixels, at, RUN)))
         first += RUN
-    for at in range(first, last if pixels.size < RUN else first):
-        store(pixels, at, full(level, uint8, 1))
 
 
 @step
@@ -125,56 +132,64 @@ def _contrast_stretch(image: np.ndarray) -> np.ndarray:
     image = np.ascontiguousarray(image[..., :3] if image.ndim == 3 else image, np.uint16)
     without_hot_pixels = cv2.medianBlur(np.ascontiguousarray(image[::2, ::2]), 3)
     low, high = float(without_hot_pixels.min()), float(without_hot_pixels.max())
-    gain = min(1.0, _STRETCH_SPAN / max(_top_without_glints(without_hot_pixels, low, high) - low, 1))
+    top = _top_without_glints(without_hot_pixels, low, high)
+    gain = min(1.0, _STRETCH_SPAN / max(top - low, 1))
     return cv2.addWeighted(image, gain, image, 0, _STRETCH_LOW - gain * low, dtype=cv2.CV_8U)
 
 
 def _top_without_glints(image: np.ndarray, low: float, high: float) -> float:
-    """Glints are far brighter than the rest of what stands out from the ground, and cover much less."""
+    """The brightest level outside any glints, or `high` if there are none.
+
+    Glints are far brighter than the other objects that stand out from the background, and cover much less.
+    """
     stride = sample_stride(image.shape[0], image.shape[1], _GROUND_SAMPLES)
-    samples, limit = image[::stride, ::stride], low + (high - low) / _GLINT_RATIO
-    ground = float(np.median(samples))
-    if ground >= limit:
+    samples = image[::stride, ::stride]
+    glint_level = low + (high - low) / _GLINT_RATIO
+    background = float(np.median(samples))
+    if background >= glint_level:
         return high
-    spread = max(float(np.median(np.abs(samples - ground))), 1.0)
-    is_glint = (image > limit).view(np.uint8)
-    rest = image[cv2.dilate(is_glint, np.ones((7, 7), np.uint8)).reshape(image.shape) == 0]
-    standing_out = np.count_nonzero(np.abs(rest - np.float32(ground)) > _STANDING_OUT * spread)
-    return float(rest.max()) if np.count_nonzero(is_glint) < _GLINT_SHARE * standing_out else high
+    spread = max(float(np.median(np.abs(samples - background))), 1.0)
+    is_glint = (image > glint_level).view(np.uint8)
+    near_glint = cv2.dilate(is_glint, np.ones((7, 7), np.uint8)).reshape(image.shape)
+    rest = image[near_glint == 0]
+    object_pixels = np.count_nonzero(np.abs(rest - np.float32(background)) > _OBJECT_DEVIATIONS * spread)
+    return float(rest.max()) if np.count_nonzero(is_glint) < _GLINT_SHARE * object_pixels else high
 
 
 @kernel
 def _luma_and_chroma(bgr: np.ndarray, planes: np.ndarray) -> bool:
-    """Interleaved pixels to Y, Cr and Cb. False if every pixel is grey."""
-    count, coloured = bgr.size // 3, False
+    """Convert interleaved BGR pixels to planes of Y, Cr and Cb. Returns False if every pixel is grey."""
+    count = bgr.size // 3
+    coloured = False
     for next_start in range(0, count, RUN):
-        start = min(next_start, count - RUN)
+        start = min(next_start, count - RUN)  # the last run overlaps the one before
         prefetch(bgr, 3 * start + AHEAD)
         prefetch(bgr, 3 * start + AHEAD + 48)
         run = load(bgr, 3 * start, _BGR_RUN)
         b, g, r = convert(pick(run, 0, 3), int16), convert(pick(run, 1, 3), int16), convert(pick(run, 2, 3), int16)
-        luma = (29 * b + 150 * g + 77 * r + 128) >> 8 & 255
+        luma = ((29 * b + 150 * g + 77 * r + 128) >> 8) & 255  # the sum overflows into the sign bit
         store(planes, start, convert(luma, uint8))
-        store(planes, count + start, convert(128 + (91 * (r - luma) + 64 >> 7), uint8))
-        store(planes, 2 * count + start, convert(128 + (71 * (b - luma) + 64 >> 7), uint8))
+        store(planes, count + start, convert(128 + ((91 * (r - luma) + 64) >> 7), uint8))
+        store(planes, 2 * count + start, convert(128 + ((71 * (b - luma) + 64) >> 7), uint8))
         coloured |= bits((b != g) | (r != g)) != 0
     return coloured
 
 
 @kernel
 def _impulse_share(planes: np.ndarray) -> float:
-    """The share of pixels that are lone specks: salt and pepper, or dead and hot pixels."""
+    """Estimate the share of pixels that are lone specks: salt and pepper, or dead and hot pixels."""
     _, height, width = planes.shape
-    inner, specks = (height - 2) * width - 2, 0
-    pitch = max(inner // _IMPULSE_RUNS, RUN)
-    if pitch > width:  # the golden section spreads the runs across the image too
+    inner_pixels = (height - 2) * width - 2
+    specks = 0
+    pitch = max(inner_pixels // _IMPULSE_RUNS, RUN)
+    if pitch > width:  # moving on by the golden section of the width spreads the runs across the image too
         pitch += int(0.618 * width) - pitch % width
-    for at in range(width + 1, width + inner - RUN, pitch):
-        left, own, right = load_run(planes, at - 1), load_run(planes, at), load_run(planes, at + 1)
+    for at in range(width + 1, width + inner_pixels - RUN, pitch):
+        left, centre, right = load_run(planes, at - 1), load_run(planes, at), load_run(planes, at + 1)
         above, below = load_run(planes, at - width), load_run(planes, at + width)
         low, high = min(min(left, right), min(above, below)), max(max(left, right), max(above, below))
-        specks += count_bits(bits(max(own - high, low - own) > max(2 * (high - low), _IMPULSE_STEP)))
-    return specks / max(inner // pitch * RUN, _IMPULSE_RUNS * RUN // 4)
+        specks += count_bits(bits(max(centre - high, low - centre) > max(2 * (high - low), _IMPULSE_STEP)))
+    return specks / max(inner_pixels // pitch * RUN, _IMPULSE_RUNS * RUN // 4)
 
 
 def _despeckle(plane: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ from lastream.kernels.jit import inline, int16, int32, kernel, step, uint8, uint
 from lastream.kernels.simd import LANES, Vector, convert, gather, lane, load, prefetch, ramp, store, view, where
 
 LEVELS = 7
-MIN_SIDE = 20  # a smaller level is not worth searching
+MIN_SIDE = 20  # a level with a shorter side is not worth searching
 _GAIN_BITS = 2
 GAIN_UNIT = 1 << _GAIN_BITS  # gains are whole multiples of a quarter, which keeps Canny in 16-bit integers
 _MAX_GAIN = 4 * GAIN_UNIT
@@ -24,11 +24,11 @@ Gradients = tuple[Vector, Vector, Vector]  # gx, gy and strength
 
 
 class Pyramid(NamedTuple):
-    """Gradient strengths are in Sobel's units: 8 for a slope of one grey level a pixel."""
+    """The levels of one image. Gradient strengths are in Sobel's units: 8 for a slope of one grey level a pixel."""
 
     levels: tuple[np.ndarray, ...]  # LEVELS arrays of (planes, height, width); those not in use are empty
     noise: np.ndarray  # (LEVELS,) median strength of the luma gradient
-    gains: np.ndarray  # (LEVELS, 3) the factor that makes each plane's noise equal to that, in GAIN_UNITs
+    gains: np.ndarray  # (LEVELS, 3) the factor that brings each plane's noise up to luma's, in GAIN_UNITs
 
 
 class Level(NamedTuple):
@@ -45,20 +45,25 @@ class PyramidMaker:
     def __init__(self, shape: tuple[int, ...], depth: int) -> None:
         count, height, width = shape
         self.shape = shape
-        self.depth = max(1, sum(min(height, width) >> level >= MIN_SIDE for level in range(min(depth, LEVELS))))
+        wanted_levels = range(min(depth, LEVELS))
+        self.depth = max(1, sum((min(height, width) >> level) >= MIN_SIDE for level in wanted_levels))
         sides = [(height >> level, width >> level) if level < self.depth else (0, 0) for level in range(1, LEVELS)]
         sizes = [count * rows * columns for rows, columns in sides]
         self._coarse = np.empty(sum(sizes), uint8)  # the coarser levels, one after another
         pieces = np.split(read_only(self._coarse), np.cumsum(sizes[:-1]))
         self._views = tuple(piece.reshape(count, *side) for piece, side in zip(pieces, sides, strict=True))
-        self._noise, self._gains = np.ones(LEVELS), np.ones((LEVELS, 3), int16)
+        self._noise = np.ones(LEVELS)
+        self._gains = np.ones((LEVELS, 3), int16)
         self._histogram = np.empty(_NOISE_BINS, np.int32)
 
     def __call__(self, planes: np.ndarray, warm_frame: int | None = None) -> Pyramid:
-        """With `warm_frame`, a count of a stream's frames, the levels take turns to have their noise measured."""
+        """Build the pyramid of these planes. It is valid until the next call.
+
+        With `warm_frame`, a count of a stream's frames, the levels take turns to have their noise measured.
+        """
         pyramid = Pyramid((planes, *self._views), self._noise, self._gains)
-        first, pitch = (0, 1) if warm_frame is None else (warm_frame % _NOISE_CYCLE, _NOISE_CYCLE)
-        _build(pyramid, self._coarse, first, pitch, self._histogram)
+        noise_phase, noise_period = (0, 1) if warm_frame is None else (warm_frame % _NOISE_CYCLE, _NOISE_CYCLE)
+        _build(pyramid, self._coarse, noise_phase, noise_period, self._histogram)
         return pyramid
 
 
@@ -75,12 +80,13 @@ def has_level(pyramid: Pyramid, level: int) -> bool:
 
 @inline
 def to_level(coordinate: float, level: int) -> float:
-    """A full-resolution x or y, in the pixels of a level."""
+    """Convert an x or y from full resolution to the pixels of a level."""
     return (coordinate + 0.5) / (1 << level) - 0.5
 
 
 @inline
 def from_level(coordinate: float, level: int) -> float:
+    """Convert an x or y from the pixels of a level to full resolution."""
     return (coordinate + 0.5) * (1 << level) - 0.5
 
 
@@ -88,80 +94,93 @@ def from_level(coordinate: float, level: int) -> float:
 def strength(gx: Vector, gy: Vector) -> Vector:
     """The length of a gradient, to 7 %, without a square root."""
     across, down = abs(gx), abs(gy)
-    return max(across, down) + (3 * min(across, down) >> 3)
+    return max(across, down) + ((3 * min(across, down)) >> 3)
 
 
 @inline
 def stronger(best: Gradients, gx: Vector, gy: Vector, gain: int) -> Gradients:
-    """In each lane the gradient so far, or that of a chroma plane if it stands out more."""
-    scaled = strength(gx, gy) * gain >> _GAIN_BITS
+    """In each lane, keep the best gradient so far, or take (gx, gy) if that is stronger after its plane's gain."""
+    scaled = (strength(gx, gy) * gain) >> _GAIN_BITS
     take = scaled > best[2]
     return where(take, gx, best[0]), where(take, gy, best[1]), max(scaled, best[2])
 
 
 @step
 def sobel(planes: np.ndarray, at: Vector) -> tuple[Vector, Vector]:
-    """At flat indices of pixels that are not on the border."""
+    """Sobel's gx and gy at flat indices of pixels, which must not be on the border."""
     width = planes.shape[2]
-    above, row = gather(planes, at - (width + 1), int32), gather(planes, at - 1, int32)
-    below = gather(planes, at + (width - 2), int32) >> 8  # from one pixel sooner, as the array may end there
+    above = gather(planes, at - (width + 1), int32)
+    row = gather(planes, at - 1, int32)
+    below = gather(planes, at + (width - 2), int32) >> 8  # read from one pixel earlier, as the array may end there
     # Each word holds three pixels. The outer two are summed at once, in its two halves.
     sides = (above & 0xFF00FF) + 2 * (row & 0xFF00FF) + (below & 0xFF00FF)
     lower, upper = below & 0xFF00FF, above & 0xFF00FF
-    down = (lower & 255) + (lower >> 16) - (upper & 255) - (upper >> 16) + (below >> 7 & 510) - (above >> 7 & 510)
-    return (sides >> 16) - (sides & 0xFFFF), down
+    gx = (sides >> 16) - (sides & 0xFFFF)
+    corners = (lower & 255) + (lower >> 16) - (upper & 255) - (upper >> 16)
+    gy = corners + ((below >> 7) & 510) - ((above >> 7) & 510)  # the middle pixels, doubled
+    return gx, gy
 
 
 @inline
 def strongest_gradients(image: Level, x: Vector, y: Vector) -> Gradients:
-    """In the plane where each stands out most. Whole positions are moved in from the border."""
-    count, height, width = image.planes.shape
+    """The gradients at whole pixels, each from the plane where it is strongest. Pixels on the border are moved in."""
+    planes, height, width = image.planes.shape
     at = min(max(y, 1), height - 2) * width + min(max(x, 1), width - 2)
     gx, gy = sobel(image.planes, at)
     best = gx, gy, strength(gx, gy)
-    for c in range(1, count):
-        gx, gy = sobel(image.planes, at + c * height * width)
-        best = stronger(best, gx, gy, image.gains[c])
+    for plane in range(1, planes):
+        gx, gy = sobel(image.planes, at + plane * height * width)
+        best = stronger(best, gx, gy, image.gains[plane])
     return best
 
 
 @kernel
-def _build(pyramid: Pyramid, coarse: np.ndarray, first: int, pitch: int, histogram: np.ndarray) -> None:
-    """Fill the coarser levels, and measure the noise of every `pitch`th level from the `first`."""
+def _build(pyramid: Pyramid, coarse: np.ndarray, noise_phase: int, noise_period: int, histogram: np.ndarray) -> None:
+    """Fill the coarser levels, and measure the noise of every `noise_period`th level from level `noise_phase` on."""
     start = 0
     for level in range(LEVELS):
         planes = pyramid.levels[level]
         if level:
             _halve(pyramid.levels[level - 1], coarse[start : start + planes.size], planes.shape[1], planes.shape[2])
             start += planes.size
-        for c in range(planes.shape[0] if planes.size and level % pitch == first else 0):
-            noise = max(_median_strength(planes, c, histogram), _LEAST_CHROMA_NOISE if c else _LEAST_NOISE)
-            if c == 0:
+        if not planes.size or level % noise_period != noise_phase:
+            continue
+        for plane in range(planes.shape[0]):
+            noise = max(_median_strength(planes, plane, histogram), _LEAST_CHROMA_NOISE if plane else _LEAST_NOISE)
+            if plane == 0:
                 pyramid.noise[level] = noise
-            pyramid.gains[level, c] = min(max(int(GAIN_UNIT * pyramid.noise[level] / noise), GAIN_UNIT), _MAX_GAIN)
+            pyramid.gains[level, plane] = min(max(int(GAIN_UNIT * pyramid.noise[level] / noise), GAIN_UNIT), _MAX_GAIN)
 
 
 @step
 def _halve(planes: np.ndarray, halves: np.ndarray, rows: int, columns: int) -> None:
+    """Fill the flat array `halves`, of this many rows and columns in each plane, with the means of 2 by 2 pixels."""
     count, height, width = planes.shape
-    for c in range(count):
+    for plane in range(count):
         for y in range(rows):
-            upper, out = (c * height + 2 * y) * width, (c * rows + y) * columns
-            for x in range(0, columns if columns >= RUN else 0, RUN):
+            source = (plane * height + 2 * y) * width
+            target = (plane * rows + y) * columns
+            if columns < RUN:  # too narrow for a vector
+                upper_row = planes[plane, 2 * y]
+                lower_row = planes[plane, 2 * y + 1]
+                for x in range(columns):
+                    four_pixels = upper_row[2 * x] + upper_row[2 * x + 1] + lower_row[2 * x] + lower_row[2 * x + 1]
+                    halves[target + x] = (four_pixels + 2) >> 2
+                continue
+            for x in range(0, columns, RUN):
                 left = min(x, columns - RUN)
-                at = upper + 2 * left
-                prefetch(planes, upper + 2 * width + 4 * x + AHEAD)
-                prefetch(planes, upper + 2 * width + 4 * x + AHEAD + _TWO_RUNS)
-                a, b = view(load(planes, at, _TWO_RUNS), uint16), view(load(planes, at + width, _TWO_RUNS), uint16)
-                store(halves, out + left, convert((a & 255) + (a >> 8) + (b & 255) + (b >> 8) + 2 >> 2, uint8))
-            for x in range(0 if columns >= RUN else columns):
-                a_, b_ = planes[c, 2 * y], planes[c, 2 * y + 1]
-                halves[out + x] = a_[2 * x] + a_[2 * x + 1] + b_[2 * x] + b_[2 * x + 1] + 2 >> 2
+                at = source + 2 * left
+                prefetch(planes, source + 2 * width + 4 * x + AHEAD)
+                prefetch(planes, source + 2 * width + 4 * x + AHEAD + _TWO_RUNS)
+                upper_pairs = view(load(planes, at, _TWO_RUNS), uint16)
+                lower_pairs = view(load(planes, at + width, _TWO_RUNS), uint16)
+                sums = (upper_pairs & 255) + (upper_pairs >> 8) + (lower_pairs & 255) + (lower_pairs >> 8)
+                store(halves, target + left, convert((sums + 2) >> 2, uint8))
 
 
 @step
 def _median_strength(planes: np.ndarray, plane: int, histogram: np.ndarray) -> float:
-    """Most pixels lie on no outline, so the median gradient is that of noise and texture."""
+    """The median gradient of a plane. Most pixels lie on no outline, so it is that of noise and texture."""
     _, height, width = planes.shape
     stride = sample_stride(height, width, _NOISE_SAMPLES)
     for i in range(_NOISE_BINS):
@@ -174,8 +193,9 @@ def _median_strength(planes: np.ndarray, plane: int, histogram: np.ndarray) -> f
             for i in range(min((width - 2 - x) // stride + 1, LANES)):
                 histogram[lane(bins, i)] += 1
                 samples += 1
-    median, below = 0, histogram[0]
-    while 2 * below < samples:
+    median = 0
+    samples_so_far = histogram[0]
+    while 2 * samples_so_far < samples:
         median += 1
-        below += histogram[median]
+        samples_so_far += histogram[median]
     return float(median)

@@ -1,6 +1,7 @@
-"""Bilinear samples in kernels: `set_spots` notes the positions, and `read_spots` then reads each plane at them.
+"""Bilinear sampling in kernels: `set_spots` notes the positions, and `read_spots` then reads each plane at them.
 
-In two loops it is twice as fast as in one, because the addresses go through memory and not out of a vector's lanes.
+Two loops are twice as fast as one, because the addresses are then loaded from memory and not taken out of a vector's
+lanes.
 """
 
 import numpy as np
@@ -11,8 +12,8 @@ from lastream.kernels.simd import LANES, Vector, convert, gather, load, load_eac
 MAX_SPOTS = 512
 SPOTS = np.dtype(
     [
-        ("at", uint32, MAX_SPOTS),  # the flat index of a pixel
-        *((name, float32, MAX_SPOTS) for name in ("right", "down")),  # from that pixel
+        ("at", uint32, MAX_SPOTS),  # the flat index of the pixel above and left of the position
+        *((name, float32, MAX_SPOTS) for name in ("right", "down")),  # the position's offset from that pixel
         ("samples", float32, (3, MAX_SPOTS)),  # in each plane
     ],
     align=True,
@@ -21,7 +22,7 @@ SPOTS = np.dtype(
 
 @inline
 def set_spots(spots: Record, first: int, planes: np.ndarray, x: Vector, y: Vector) -> None:
-    """Positions outside the planes move to their border."""
+    """Note a vector of positions, from index `first` on. Those outside the planes are moved to the border."""
     _, height, width = planes.shape
     x, y = min(max(x, 0), width - 1.01), min(max(y, 0), height - 1.01)
     column, row = convert(x, int32), convert(y, int32)
@@ -32,17 +33,21 @@ def set_spots(spots: Record, first: int, planes: np.ndarray, x: Vector, y: Vecto
 
 @step
 def read_spots(spots: Record, count: int, planes: np.ndarray) -> None:
-    """The planes have 8 bits."""
-    for c in range(planes.shape[0]):
-        pixels, next_row = planes[c], planes[c, 1:]
+    """Fill `spots.samples` for the first `count` positions, from planes of 8 bits."""
+    for plane in range(planes.shape[0]):
+        pixels = planes[plane]
+        next_row = planes[plane, 1:]
         for i in range(0, count, LANES):
-            at, right = load_each(spots.at, i, LANES), load(spots.right, i, LANES)
-            top, bottom = _between(gather(pixels, at, uint16), right), _between(gather(next_row, at, uint16), right)
-            store(spots.samples[c], i, top + load(spots.down, i, LANES) * (bottom - top))
+            at = load_each(spots.at, i, LANES)
+            right = load(spots.right, i, LANES)
+            top = _interpolate(gather(pixels, at, uint16), right)
+            bottom = _interpolate(gather(next_row, at, uint16), right)
+            store(spots.samples[plane], i, top + load(spots.down, i, LANES) * (bottom - top))
 
 
 @inline
-def _between(pairs: Vector, share: Vector) -> Vector:
+def _interpolate(pairs: Vector, share: Vector) -> Vector:
+    """Interpolate between two neighbouring pixels, which are the low and the high byte of each pair."""
     wide = convert(pairs, int32)
     first = convert(wide & 255, float32)
     return first + share * (convert(wide >> 8, float32) - first)

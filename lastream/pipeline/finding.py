@@ -1,4 +1,4 @@
-"""The objects in one frame: Canny and the automaton, and then whatever else stands out from the belt."""
+"""Finds the objects in one frame: the detector's circles, and then whatever else stands out from the belt."""
 
 from typing import NamedTuple
 
@@ -21,12 +21,12 @@ from lastream.values.frame import Frame
 from lastream.values.geometry import Circle
 from lastream.values.notices import NoticeBoard
 
-SAME_SIZE = 0.1  # after a change to a recipe whose parts differ by more, the belt and the part are learned again
-HINT_PX = 3  # after a longer jump of the camera, the last frame's circles would mislead the detector
+_SAME_SIZE_SHARE = 0.1  # if a new recipe's diameter differs by more, the belt and the part are learned again
+_MAX_HINT_SHIFT_PX = 3  # after a longer jump of the camera, the last frame's circles would mislead the detector
 
 
 class Found(NamedTuple):
-    """In the pixels of the whole image."""
+    """The circles and objects of one frame, in the pixels of the whole image."""
 
     frame: Frame
     circles: list[Circle]
@@ -36,14 +36,18 @@ class Found(NamedTuple):
 class ObjectFinder:
     """Keeps the models of the part and of the belt, and renews them when the recipe changes or the camera moves.
 
-    With `each_alone`, no later frame will show whether a doubtful object is a part.
+    With `each_alone`, every frame is a still, so no later frame will show whether a doubtful object is a part.
     """
 
-    viewport: Viewport  # made by `start`, as is the next
+    # `start` makes these.
+    viewport: Viewport
     scene: SceneModel
 
     def __init__(self, job: Job, rules: Rules | None, board: NoticeBoard, each_alone: bool) -> None:
-        self._job, self._rules, self._board, self._each_alone = job, rules, board, each_alone
+        self._job = job
+        self._rules = rules
+        self._board = board
+        self._each_alone = each_alone
         self.detector = Detector.from_settings(job.config.detector, job.config.part_model)
         self._belt: BeltEdges | None = None
         self._is_started = False
@@ -58,7 +62,7 @@ class ObjectFinder:
         return self.scene.settings if self._is_started else None
 
     def start(self, size: tuple[int, int]) -> None:
-        """Raises ConfigError if the calibration does not fit images of this size."""
+        """Prepare for images of this size. Raises ConfigError if the calibration does not fit them."""
         config = self._job.config
         self.viewport = Viewport(size, config.counting.region, config.view, self._job.calibration)
         self._renew_scene()
@@ -72,22 +76,23 @@ class ObjectFinder:
         belt_step: complex,
         timer: StageTimer,
     ) -> Found:
-        """The predictions and the belt's step are in the pixels of the viewport's picture, and `boxes` in the image's.
+        """Find the circles and the objects in a frame.
 
-        With `boxes`, the objects are theirs. A job that judges keeps the others too, as it is the bad parts that a
-        network is likeliest to miss.
+        `predictions` and `belt_step` are in the pixels of the viewport's picture, and `boxes` in those of the whole
+        image. With `boxes`, only the objects in them are kept. A job that judges keeps the others too, as it is the bad
+        parts that a network is likeliest to miss.
         """
         picture = self.viewport.rectify(frame.image)
-        circles, rounds = self.detector.search(picture, frame.index, predictions, belt_step)
+        circles, round_objects = self.detector.search(picture, frame.index, predictions, belt_step)
         if self.detector.gave_up:
             self._board.warn("search given up", GAVE_UP, "tracking")
         timer.lap("edges")
         timer.move(self.detector.stage_ms["search"], "edges", "search")
         model = self.detector.finder.model if self.detector.finder else NO_MODEL
-        seen = Sighting(
-            picture, frame.white_level, model, NO_PREDICTIONS if predictions is None else predictions, belt_step
-        )
-        objects = self._objects(seen, circles, rounds)
+        if predictions is None:
+            predictions = NO_PREDICTIONS
+        sighting = Sighting(picture, frame.white_level, model, predictions, belt_step)
+        objects = self._objects(sighting, circles, round_objects)
         circles, objects = self.viewport.to_image(circles, objects, self.scene.grid.cell_px)
         if boxes is not None:
             objects = objects_in_boxes(objects, boxes, self.viewport.roi, frame.size, keep_unboxed=self._job.judges)
@@ -100,18 +105,20 @@ class ObjectFinder:
             return None
         return self.viewport.marks(frame, scene.patterns[0], scene.grid.cell_px)
 
-    def keep_to(self, belt: BeltEdges | None) -> None:
+    def restrict_to_belt(self, belt: BeltEdges | None) -> None:
+        """Look for foreign objects only between these edges of the belt, or everywhere if there are none."""
         self._belt = belt
         if self.scene.foreign:
             self.scene.foreign.start_afresh(self.viewport.beside(belt))
 
     def change_rules(self, rules: Rules) -> None:
+        """Use a new recipe. If its parts have another size, forget the models of the part and of the belt."""
         if not self._is_started:
             self._rules = rules
             return
-        old_px = self.part_px or 0
+        old_diameter_px = self.part_px or 0
         self._rules = rules
-        if abs((self.part_px or 0) - old_px) > SAME_SIZE * old_px:
+        if abs((self.part_px or 0) - old_diameter_px) > _SAME_SIZE_SHARE * old_diameter_px:
             self._renew_scene()
             self.detector.forget_part()
 
@@ -119,35 +126,42 @@ class ObjectFinder:
         """Move the region and the background with a camera that was bumped. `belt` has been moved already."""
         self._belt = belt
         before = self.viewport.rectification
-        within = self.viewport.move(shift.step, from_home)
+        picture_shift = self.viewport.move(shift.step, from_home)
         after = self.viewport.rectification
-        if abs(within) > HINT_PX:
+        if abs(picture_shift) > _MAX_HINT_SHIFT_PX:
             self.detector.reset()
         # If the shift was noticed late, the background has already learned from frames that did not fit it.
         if shift.unseen_frames or (after.width, after.height) != (before.width, before.height):
             self._renew_scene()
         elif self.scene.foreign:
-            self.scene.foreign.move(within)
+            self.scene.foreign.move(picture_shift)
 
-    def _objects(self, seen: Sighting, circles: list[Circle], rounds: Detections) -> Detections:
+    def _objects(self, sighting: Sighting, circles: list[Circle], round_objects: Detections) -> Detections:
+        """The frame's objects, in the pixels of the viewport's picture."""
         if self._job.config.counting.carrier:
-            return parts_in_carrier(circles, self._rules.diameters_px(*self.viewport.size) if self._rules else None)
+            diameters_px = self._rules.diameters_px(*self.viewport.size) if self._rules else None
+            return parts_in_carrier(circles, diameters_px)
         pyramid = self.detector.finder.pyramid if self.detector.finder else None
-        found = self.scene.objects(seen, circles, rounds, pyramid)
+        objects = self.scene.objects(sighting, circles, round_objects, pyramid)
         # Reuse the last picture's background; if that shows a doubtful object, look again with a new one.
-        may_be_scene = self._each_alone and any(each.cut or each.faint for each in found.special.values())
-        if may_be_scene and self.scene.foreign and self.scene.foreign.frames > 1:
+        has_doubtful_object = self._each_alone and any(each.cut or each.faint for each in objects.special.values())
+        if has_doubtful_object and self.scene.foreign and self.scene.foreign.frames > 1:
             self._renew_scene()
-            return self.scene.objects(seen, circles, rounds, pyramid)
-        return found
+            return self.scene.objects(sighting, circles, round_objects, pyramid)
+        return objects
 
     def _renew_scene(self) -> None:
-        viewport, job = self.viewport, self._job
+        """Start a new model of the scene. It segments foreign objects only if the job has a recipe that needs that."""
+        viewport = self.viewport
+        job = self._job
         size = viewport.rectification.width, viewport.rectification.height
         if not (self._rules and job.segments):
             self.scene = SceneModel(size)
             return
-        mm_per_px = job.calibration.mm_per_px(*viewport.roi.points(0.5)[0].tolist()) if job.calibration else None
+        mm_per_px = None
+        if job.calibration:
+            middle_x, middle_y = viewport.roi.points(0.5)[0].tolist()
+            mm_per_px = job.calibration.mm_per_px(middle_x, middle_y)
         wanted = Wanted(
             diameters_px=self._rules.diameters_px(*viewport.size),
             least_px=job.config.objects.least_px(mm_per_px),
@@ -158,4 +172,4 @@ class ObjectFinder:
             is_teaching=job.is_teaching,
         )
         self.scene = SceneModel(size, wanted, viewport.rectification.shown())
-        self.keep_to(self._belt)
+        self.restrict_to_belt(self._belt)

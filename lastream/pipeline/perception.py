@@ -1,4 +1,4 @@
-"""The first half of a step: what is where, and which is which. Nothing here measures or judges."""
+"""The first half of a pipeline step: find the objects, and identify each as a part. Nothing here measures or judges."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -30,11 +30,11 @@ from lastream.values.part import Contour, Part, PartInView
 
 
 class Sight(NamedTuple):
-    """What was perceived in one frame, in the pixels of the whole image."""
+    """The parts and circles that were found in one frame, in the pixels of the whole image."""
 
     frame: Frame
     in_view: list[PartInView]
-    due: list[Part]  # the records that this frame makes, not yet measured or judged
+    due: list[Part]  # the parts that get their record in this frame, not yet measured or judged
     circles: list[Circle]
     track_ids: list[int | None]  # for each circle, the id of its part
     outlines: Sequence[Contour] = ()
@@ -46,19 +46,22 @@ class Sight(NamedTuple):
 
 
 class Perception(ABC):
-    """For frames of one size. Call `see` with each, and `learn` once its result is out.
+    """Finds and identifies the parts in frames of one size.
 
-    `rules` only tell the part's size. Parts are numbered from `first_id`.
+    Call `see` with each frame, and `learn` once its result has been published. `rules` are used only to tell what the
+    part is like. Parts are numbered from `first_id`.
     """
 
-    each_alone: bool  # whether a frame is a picture on its own
+    each_alone: bool  # whether each frame is a still, and not part of a stream
 
     def __init__(self, job: Job, rules: Rules | None, board: NoticeBoard, first_id: int = 1) -> None:
         config = job.config
-        self._job, self._board, self._first_id = job, board, first_id
+        self._job = job
+        self._board = board
+        self._first_id = first_id
         self._finder = ObjectFinder(job, rules, board, self.each_alone)
-        watches = config.belt.find or config.fiducial.picture or config.lighting.watch
-        self._monitor = SceneMonitor(config.belt, config.fiducial, config.lighting, board) if watches else None
+        needs_monitor = config.belt.find or config.fiducial.picture or config.lighting.watch
+        self._monitor = SceneMonitor(config.belt, config.fiducial, config.lighting, board) if needs_monitor else None
         self._lanes: LaneLayout | None = None
 
     @property
@@ -76,51 +79,57 @@ class Perception(ABC):
 
     @property
     def glimpses(self) -> int:
-        """Whole round objects that were seen too briefly to become parts."""
+        """The number of whole round objects that were seen too briefly to become parts."""
         return 0
 
     def start(self, first: Frame) -> None:
-        """Call it before the first `see`. Raises ConfigError if the job does not fit that frame."""
+        """Prepare for frames like this one, before the first `see`. Raises ConfigError if the job does not fit it."""
         counting = self._job.config.counting
         self._lanes = LaneLayout(counting, first.size, self.each_alone) if counting.lanes else None
         self._finder.start(first.size)
 
     def see(self, frame: Frame, timer: StageTimer, boxes: np.ndarray | None = None) -> Sight:
-        """`boxes` are another detector's, as `checked_boxes` gives them."""
-        finder, monitor = self._finder, self._monitor
-        if monitor and (shift := monitor.check_for_bump(frame.image)):
-            self._follow_camera(shift, monitor)
+        """Find and identify the parts in a frame. `boxes` are another detector's, as `checked_boxes` returns them."""
+        finder = self._finder
+        monitor = self._monitor
+        if monitor:
+            shift = monitor.check_for_bump(frame.image)
+            if shift:
+                self._follow_camera(shift, monitor)
         found, count = self._identify(frame, boxes, timer)
         count = with_attachments(count, found.objects)
         return Sight(
-            frame,
-            count.in_view,
-            count.parts,
-            found.circles,
-            count.track_ids,
-            count.outlines + finder.viewport.ovals(found.objects, count.track_ids),
-            count.line,
-            finder.viewport.region,
-            finder.belt_marks(frame),
-            monitor.report() if monitor else None,
-            self._lay_lanes(count.line),
+            frame=frame,
+            in_view=count.in_view,
+            due=count.parts,
+            circles=found.circles,
+            track_ids=count.track_ids,
+            outlines=count.outlines + finder.viewport.ovals(found.objects, count.track_ids),
+            line=count.line,
+            region=finder.viewport.region,
+            belt_marks=finder.belt_marks(frame),
+            scene=monitor.report() if monitor else None,
+            lanes=self._lay_lanes(count.line),
         )
 
     def learn(self, sight: Sight) -> None:
-        """Do what only later frames need."""
+        """Do the work that only later frames need: update the background, and check the camera, belt and lighting."""
         self._finder.scene.learn()
-        if monitor := self._monitor:
-            if shift := monitor.check_fiducial(sight.frame.image):
-                self._follow_camera(shift, monitor)
-            self._find_belt(sight.frame, monitor)
-            monitor.check_lighting(sight.frame, sight.circles, sight.in_view)
+        monitor = self._monitor
+        if not monitor:
+            return
+        shift = monitor.check_fiducial(sight.frame.image)
+        if shift:
+            self._follow_camera(shift, monitor)
+        self._find_belt(sight.frame, monitor)
+        monitor.check_lighting(sight.frame, sight.circles, sight.in_view)
 
     def finish(self) -> list[Part]:
-        """The records of the parts that have none yet."""
+        """At the end of a stream, return the records of the parts that have none yet."""
         return []
 
     def renew(self, part_id: int) -> None:  # noqa: B027 - only a stream meets a part again
-        """What was taken for this part, come back into view, has proved to be another."""
+        """The track with this id has proved to follow another part, so give it a new id and a record of its own."""
 
     def change_rules(self, rules: Rules) -> None:
         self._finder.change_rules(rules)
@@ -135,17 +144,18 @@ class Perception(ABC):
         monitor = self._monitor
         return self._lanes.lay(line, monitor.belt, monitor.shift) if monitor else self._lanes.lay(line, None, 0j)
 
-    def _on_belt(self, found: Found, timer: StageTimer) -> Found:
+    def _keep_on_belt(self, found: Found, timer: StageTimer) -> Found:
+        """Drop the objects that lie beside the belt, and the fiducial mark."""
         if self._monitor:
             found = found._replace(objects=self._monitor.on_belt(found.objects))
         timer.lap("objects")
         return found
 
     def _find_belt(self, frame: Frame, monitor: SceneMonitor, heading: complex | None = None) -> bool:
-        """Says whether the belt's edges have been found or given up."""
+        """Look for the belt's edges. Returns whether they have just been found or given up."""
         has_changed = monitor.check_belt(frame.image, self._finder.viewport.roi, heading)
         if has_changed:
-            self._finder.keep_to(monitor.belt)
+            self._finder.restrict_to_belt(monitor.belt)
         return has_changed
 
     def _follow_camera(self, shift: CameraShift, monitor: SceneMonitor) -> None:
@@ -153,38 +163,39 @@ class Perception(ABC):
 
 
 class PicturePerception(Perception):
-    """Each picture on its own, as a trigger or a still is: every part in it is due its record at once."""
+    """For stills and triggered pictures. Each is on its own, and every part in it gets its record at once."""
 
     each_alone = True
 
     def start(self, first: Frame) -> None:
-        resolve_view(self._job.config.counting.region, *first.size)
+        resolve_view(self._job.config.counting.region, *first.size)  # raises ConfigError if the region does not fit
         super().start(first)
-        if self._monitor:  # no later frame can make up for this one
+        if self._monitor:  # the first picture cannot wait for later ones to show the belt
             self._find_belt(first, self._monitor)
 
     def _identify(self, frame: Frame, boxes: np.ndarray | None, timer: StageTimer) -> tuple[Found, FrameCount]:
-        found = self._on_belt(self._finder.find(frame, boxes, None, 0j, timer), timer)
+        found = self._finder.find(frame, boxes, None, 0j, timer)
+        found = self._keep_on_belt(found, timer)
         count = parts_of_picture(found.objects, frame, self._finder.part_px, self._first_id)
         self._first_id += len(count.parts)
-        automaton = self._finder.detector.finder
-        if automaton and not self._finder.scene.foreign:
-            check_picture(automaton.undersized, count.in_view, self._board)
+        rim_finder = self._finder.detector.finder
+        if rim_finder and not self._finder.scene.foreign:
+            check_picture(rim_finder.undersized, count.in_view, self._board)
         timer.lap("track")
         return found, count
 
 
 class StreamPerception(Perception):
-    """Follows parts from frame to frame. Each is due its one record at the counting line."""
+    """For streams. It follows parts from frame to frame, and each gets its one record at the counting line."""
 
     each_alone = False
 
     def __init__(self, job: Job, rules: Rules | None, board: NoticeBoard, first_id: int = 1) -> None:
         super().__init__(job, rules, board, first_id)
         self._counter: PartCounter | None = None
-        self._searched: Found | None = None  # the last frame that was no repeat
-        self._undersized = UndersizedWatch(board)
-        self._squash = SquashWatch(board)
+        self._last_found: Found | None = None  # in the last frame that was not a repeated picture
+        self._undersized_watch = UndersizedWatch(board)
+        self._squash_watch = SquashWatch(board)
         self._has_counted = False
 
     @property
@@ -204,17 +215,18 @@ class StreamPerception(Perception):
 
     def learn(self, sight: Sight) -> None:
         assert self._counter
-        finder, automaton = self._finder, self._finder.detector.finder
+        finder = self._finder
+        rim_finder = self._finder.detector.finder
         self._has_counted |= any(part.crossed for part in sight.due)
-        if automaton:
+        if rim_finder:
             finder.detector.learn()
             places, _ = finder.viewport.to_picture(self._counter.places, 0j)
-            picture = Picture(automaton.pyramid, automaton.model)
+            picture = Picture(rim_finder.pyramid, rim_finder.model)
             self._counter.watch_line(picture, places, finder.viewport.rectification.points_from_image)
             if not (self._has_counted or finder.scene.foreign):
-                self._undersized.check(automaton.undersized)
-            if sight.due and not self._job.calibration and self._squash.is_due():
-                self._squash.check(finder.detector.ovalities)
+                self._undersized_watch.check(rim_finder.undersized)
+            if sight.due and not self._job.calibration and self._squash_watch.is_due():
+                self._squash_watch.check(finder.detector.ovalities)
         super().learn(sight)
 
     def finish(self) -> list[Part]:
@@ -225,7 +237,8 @@ class StreamPerception(Perception):
         self._counter.renew(part_id)
 
     def _identify(self, frame: Frame, boxes: np.ndarray | None, timer: StageTimer) -> tuple[Found, FrameCount]:
-        finder, counter = self._finder, self._counter
+        finder = self._finder
+        counter = self._counter
         assert counter
 
         # Predict where each object that is being followed should be now.
@@ -234,9 +247,11 @@ class StreamPerception(Perception):
         timer.lap("track")
 
         # Search from there, unless the picture only repeats the last that was searched.
-        found = self._searched
+        found = self._last_found
         if found is None or not counter.tracker.is_repeat(found.frame, frame):
-            found = self._searched = self._on_belt(finder.find(frame, boxes, predictions, belt_step, timer), timer)
+            found = finder.find(frame, boxes, predictions, belt_step, timer)
+            found = self._keep_on_belt(found, timer)
+            self._last_found = found
 
         count = counter.update(found.objects, frame.index, frame.time_s)
         if found.frame is frame:
@@ -252,7 +267,7 @@ class StreamPerception(Perception):
         return has_changed
 
     def _follow_camera(self, shift: CameraShift, monitor: SceneMonitor) -> None:
-        """The line and the tracks move too."""
+        """Move the counting line and the tracks with the camera too."""
         assert self._counter
         super()._follow_camera(shift, monitor)
         self._counter.move(shift.step, Bounds.of(*self._finder.viewport.roi), shift.unseen_frames)

@@ -1,4 +1,4 @@
-"""The detector's formulas against slow, obvious twins."""
+"""The detector's formulas against slow, obvious reference implementations."""
 
 import numba
 import numpy as np
@@ -28,6 +28,7 @@ def draw(tree, actions, retired, count):
 
 
 def with_priors(priors):
+    """An empty tree of weights, and actions with these priors."""
     actions = np.zeros(len(priors), ACTION)
     actions["prior"] = priors
     return np.zeros(16), actions
@@ -36,7 +37,9 @@ def with_priors(priors):
 @pytest.mark.parametrize(("rate", "steps"), [(0.003, 200), (0.6, 5000)])
 def test_weights_follow_equation_1(rate, steps):
     rng = np.random.default_rng(0)
-    priors, chosen, rewards = rng.random(7), rng.integers(7, size=steps), rng.random(steps)
+    priors = rng.random(7)
+    chosen = rng.integers(7, size=steps)
+    rewards = rng.random(steps)
     expected = priors / priors.sum()
     for action, reward in zip(chosen, rewards, strict=True):
         expected += rate * reward * ((np.arange(7) == action) - expected)
@@ -56,7 +59,8 @@ def test_three_points_give_their_circle():
 
 @numba.njit
 def fit_outline(rims, probes, n, oval_weight):
-    rim, probe = rims[0], probes[0]
+    rim = rims[0]
+    probe = probes[0]
     for _ in range(20):
         fit.update_misfits(rim, n, probe)
         fit.update_weights(n, 1e3, probe)
@@ -65,18 +69,22 @@ def fit_outline(rims, probes, n, oval_weight):
 
 
 def fitted(points, oval_weight, n=64):
-    rims, probes = np.zeros(1, RIM), fit.make_probe()
-    rims["radius"], probes["trust"][0, : len(points)] = 29, 1
-    probes["rays"]["x"][0], probes["rays"]["y"][0] = np.resize(points.real, 256), np.resize(points.imag, 256)
+    """Fit an ellipse to complex points. Returns its x, y, radius, the radius's variance, and its oval."""
+    rims = np.zeros(1, RIM)
+    probes = fit.make_probe()
+    rims["radius"] = 29
+    probes["trust"][0, : len(points)] = 1
+    probes["rays"]["x"][0] = np.resize(points.real, 256)
+    probes["rays"]["y"][0] = np.resize(points.imag, 256)
     return fit_outline(rims, probes, n, oval_weight)
 
 
 def test_the_fit_of_a_circle_is_geometric_least_squares():
     angles = 2 * np.pi * (np.arange(40) + 0.5) / 64
     points = (30 + 1.5 * np.cos(angles) + np.random.default_rng(0).normal(0, 0.2, 40)) * np.exp(1j * angles)
-    twin = least_squares(lambda c: abs(points - c[0] - 1j * c[1]) - c[2], [0, 0, 29])
-    variance = np.linalg.inv(twin.jac.T @ twin.jac)[2, 2]
-    assert fitted(points, 1e9)[:4] == pytest.approx((*twin.x, variance), abs=1e-3)
+    reference = least_squares(lambda c: abs(points - c[0] - 1j * c[1]) - c[2], [0, 0, 29])
+    variance = np.linalg.inv(reference.jac.T @ reference.jac)[2, 2]
+    assert fitted(points, 1e9)[:4] == pytest.approx((*reference.x, variance), abs=1e-3)
 
 
 def test_the_fit_finds_an_ellipse_from_two_thirds_of_it():

@@ -40,7 +40,7 @@ def test_diameter_is_steady_under_noise_and_its_uncertainty_is_honest():
     assert 0.6 < np.mean([circle.radius_sigma for circle in circles]) / scatter < 1.7
 
 
-def test_no_steps_as_a_disc_moves_through_a_pixel():
+def test_a_disc_is_placed_exactly_at_every_sub_pixel_position():
     for x in 50 + np.arange(21) * 0.05:
         assert_found(detect(expose(paint(canvas(size=(100, 100)), x, 50, disc(30)), noise=0)), [(x, 50, 30)], 0.015)
 
@@ -83,7 +83,7 @@ def test_a_disc_that_touches_six_others():
     assert_found(detect(expose(scene)), [(x, y, 25) for x, y in centres], 0.1)
 
 
-def test_a_half_hidden_disc_says_what_was_seen():
+def test_a_half_hidden_disc_reports_its_visible_arc():
     (whole,) = detect(expose(paint(canvas(), X, Y, disc(50))))
     (half,) = detect(expose(paint(canvas(), X, Y, lambda dx, dy: np.minimum(disc(50)(dx, dy), dx))))
     assert_found([half], [(X, Y, 50)], 0.1)
@@ -103,7 +103,8 @@ def test_a_faint_disc_under_uneven_light():
 
 
 def test_salt_and_pepper():
-    image, rng = expose(paint(canvas(), X, Y, disc(40))), np.random.default_rng(0)
+    image = expose(paint(canvas(), X, Y, disc(40)))
+    rng = np.random.default_rng(0)
     specks = rng.random(image.shape) < 0.04
     image[specks] = 255 * rng.integers(0, 2, specks.sum())
     assert_found(detect(image), [(X, Y, 40)], 0.05)
@@ -152,8 +153,16 @@ def test_a_few_lobes_are_not_teeth(radius):
 @pytest.mark.parametrize("light", [0.4, 2.0, 3.3, 5.0])
 def test_a_hole_lit_from_one_side(radius, light):
     shift = 0.35 * radius * np.exp(1j * light)
-    floor = lambda dx, dy: np.minimum(disc(radius)(dx, dy), disc(radius)(dx - shift.real, dy - shift.imag))  # noqa: E731
-    shadow = lambda dx, dy: np.minimum(disc(radius)(dx, dy), -disc(radius)(dx - shift.real, dy - shift.imag))  # noqa: E731
+
+    def shifted_disc(dx, dy):
+        return disc(radius)(dx - shift.real, dy - shift.imag)
+
+    def floor(dx, dy):
+        return np.minimum(disc(radius)(dx, dy), shifted_disc(dx, dy))
+
+    def shadow(dx, dy):
+        return np.minimum(disc(radius)(dx, dy), -shifted_disc(dx, dy))
+
     scene = paint(paint(canvas(130), X, Y, floor, 121), X, Y, shadow, 35)
     assert_found(detect(expose(scene, noise=3.5)), [(X, Y, radius)], 0.8)
 

@@ -1,5 +1,7 @@
 """The pixel kernels against OpenCV and NumPy, at sizes that do not fill whole vectors."""
 
+from itertools import pairwise
+
 import cv2
 import numpy as np
 import pytest
@@ -30,7 +32,7 @@ def test_each_level_is_the_mean_of_four_pixels(shape):
     maker = PyramidMaker(shape, 7)
     levels = maker(smooth_noise(shape)).levels[: maker.depth]
     assert len(levels) > 1
-    for finer, coarser in zip(levels, levels[1:], strict=False):  # noqa: RUF007
+    for finer, coarser in pairwise(levels):
         count, height, width = coarser.shape
         blocks = finer[:, : 2 * height, : 2 * width].reshape(count, height, 2, width, 2)
         assert np.array_equal(coarser, (blocks.sum(axis=(2, 4)) + 2) // 4)
@@ -39,22 +41,32 @@ def test_each_level_is_the_mean_of_four_pixels(shape):
 @pytest.mark.parametrize("shape", SHAPES)
 def test_marks_are_the_ridges_of_the_strongest_gradient(shape):
     planes = smooth_noise(shape)
-    pyramid, edges = PyramidMaker(shape, 1)(planes), make_edge_map(*shape[1:])
-    pyramid.noise[0], pyramid.gains[0] = 10, (GAIN_UNIT, 6, 9)
+    pyramid = PyramidMaker(shape, 1)(planes)
+    edges = make_edge_map(*shape[1:])
+    pyramid.noise[0] = 10
+    pyramid.gains[0] = (GAIN_UNIT, 6, 9)
     marks = mark(pyramid, edges)
 
-    signed = [np.array([cv2.Sobel(plane, cv2.CV_16S, d, 1 - d) for plane in planes]) for d in (1, 0)]
-    gx, gy = np.abs(signed)
-    power = (np.maximum(gx, gy) + 3 * np.minimum(gx, gy) // 8) * pyramid.gains[0, : shape[0], None, None] // GAIN_UNIT
-    angles = np.take_along_axis(np.arctan2(signed[1], signed[0]), power.argmax(0)[None], 0)[0]
-    sideways, power = np.take_along_axis(gx >= gy, power.argmax(0)[None], 0)[0], power.max(0)
-    down, across = ((power > np.roll(power, 1, axis)) & (power >= np.roll(power, -1, axis)) for axis in (0, 1))
-    expected = np.pad((np.where(sideways, across, down) * (power > 22) * (2 + (power > 36)))[2:-2, 2:-2], 2)
+    gx = np.array([cv2.Sobel(plane, cv2.CV_16S, 1, 0) for plane in planes])
+    gy = np.array([cv2.Sobel(plane, cv2.CV_16S, 0, 1) for plane in planes])
+    lengths = np.maximum(abs(gx), abs(gy)) + 3 * np.minimum(abs(gx), abs(gy)) // 8
+    strengths = lengths * pyramid.gains[0, : shape[0], None, None] // GAIN_UNIT
+    strongest_plane = strengths.argmax(0)[None]
+    gx, gy, strength = (np.take_along_axis(values, strongest_plane, 0)[0] for values in (gx, gy, strengths))
+    is_peak_in_y, is_peak_in_x = (
+        (strength > np.roll(strength, 1, axis)) & (strength >= np.roll(strength, -1, axis)) for axis in (0, 1)
+    )
+    is_ridge = np.where(abs(gx) >= abs(gy), is_peak_in_x, is_peak_in_y)
+    states = is_ridge * (strength > 22) * (2 + (strength > 36))  # 2 for a weak edge, 3 for a strong one
+    expected = np.pad(states[2:-2, 2:-2], 2)
     assert np.array_equal(marks[:, : shape[2]] // 64, expected)
     assert not marks[:, shape[2] :].any()
+
     rows, columns = np.nonzero(expected)
     normals = np.array([complex(*normal_of(each)) for each in marks[rows, columns]])
-    assert np.degrees(np.abs(np.angle((normals / np.exp(1j * angles[rows, columns])) ** 2)) / 2).max() < 2
+    true_normals = np.exp(1j * np.arctan2(gy, gx)[rows, columns])
+    errors = np.angle((normals / true_normals) ** 2) / 2  # squared, as a normal may point either way
+    assert np.degrees(np.abs(errors)).max() < 2
 
 
 @pytest.mark.parametrize("noise", [0, 2, 8])
