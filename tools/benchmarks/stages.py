@@ -39,6 +39,12 @@ THOUSAND = {"width_px": 2560, "height_px": 1440, "parts_in_view": 1000, "min_dia
 LARGE_STILL = {"width_px": 4000, "height_px": 3000, "parts_in_view": 400, "colour": True, "mixed_metals": False}
 HOLES = {"pattern": "round_holes", "pattern_pitch_px": 64, "pattern_share": 0.3}
 DARK_PARTS = {"belt_gain": 3.2, "part_gain": 0.35}  # which have nearly the tone of the holes
+# Wide enough to pass good washers whose side walls are not calibrated out, as a reject takes longer to record.
+WIDE_LIMITS = {
+    "outer_diameter_mm": {"nominal": 20, "tolerance": 1},
+    "inner_diameter_mm": {"nominal": 10, "tolerance": 1},
+    "rim_defect_mm": {"max": 1},
+}
 GAUGE_COLUMNS = [1 + (*STAGES, *DEFERRED_STAGES).index(stage) for stage in ("gauge", "gauge_ahead")]
 
 
@@ -102,15 +108,18 @@ def race(case: Case) -> bool:
 def compare_gauges() -> None:
     """Print the time of a frame and of its two gauge stages, for washers that are 2 mm high."""
     belt = BeltSettings(start_fill=1, part_height_mm=2, **WASHERS)
-    with_masters = calibrated(belt).config
     lens = Lens(fx_px=1200, fy_px=1200, cx_px=belt.width_px / 2, cy_px=belt.height_px / 2, k1=-1e-3, p1=1e-5)
-    camera = with_masters.calibration.camera.model_copy(update={"lens": lens})
+    with_masters = calibrated(belt).config.calibration.camera.model_copy(update={"lens": lens})
+    without_masters = with_masters.model_copy(update={"masters_px": None})
     plain, over_holes, dark = (frames_of(belt.model_copy(update=keys), 200) for keys in ({}, HOLES, HOLES | DARK_PARTS))
-    cases = {"Plain": (RECIPE, plain)}
-    for name, keys in {"Through a lens": {"masters_px": None}, "Through a lens, with masters": {}}.items():
-        cases[name] = {"part": with_masters.part, "calibration": {"camera": camera.model_copy(update=keys)}}, plain
-    cases["Over belt holes"] = RECIPE, over_holes
-    cases["Over belt holes of the parts' tone"] = RECIPE, dark
+    scaled_job = {"part": WIDE_LIMITS, "calibration": {"mm_per_px": 0.25}}
+    cases = {
+        "Plain": (scaled_job, plain),
+        "Through a lens": ({"part": WIDE_LIMITS, "calibration": {"camera": without_masters}}, plain),
+        "Through a lens, with masters": ({"part": WIDE_LIMITS, "calibration": {"camera": with_masters}}, plain),
+        "Over belt holes": (scaled_job, over_holes),
+        "Over belt holes of the parts' tone": (scaled_job, dark),
+    }
     with low_latency():
         rounds = [[time_pipeline(*case).mean(axis=0) for case in cases.values()] for _ in range(ROUNDS)]
     ms = np.min(rounds, axis=0)
