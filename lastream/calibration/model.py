@@ -22,7 +22,6 @@ MAX_LENGTH_MM = 100_000.0
 
 TABLE_STEPS = 4096  # entries in the table that undoes radial distortion
 TABLE_REACH = 2.5  # it reaches this many times as far from the lens's axis as the image's farthest corner
-PIXEL_SIDES = np.array([(-0.5, 0), (0.5, 0), (0, -0.5), (0, 0.5)])  # their middles, from the pixel's centre
 
 
 class Lens(Settings):
@@ -167,6 +166,13 @@ def _map_points(plane: PlaneMap, points: np.ndarray) -> None:
         points[i, 0], points[i, 1] = mapped.real, mapped.imag
 
 
+@kernel
+def _scale_at(plane: PlaneMap, pixel: complex) -> float:
+    across = point_in_mm(plane, pixel + 0.5) - point_in_mm(plane, pixel - 0.5)
+    down = point_in_mm(plane, pixel + 0.5j) - point_in_mm(plane, pixel - 0.5j)
+    return math.sqrt(abs((across.conjugate() * down).imag))
+
+
 def _mapped(plane: PlaneMap, points: np.ndarray) -> np.ndarray:
     mapped = np.array(points, np.float64, order="C").reshape(-1, 2)
     _map_points(plane, mapped)
@@ -276,8 +282,7 @@ class Calibration:
         """Return the scale at a pixel: the side of a square with the area that it covers."""
         if self.uniform:
             return self._scale
-        left, right, top, bottom = self.to_mm(np.add(PIXEL_SIDES, (x, y))).view(complex).ravel().tolist()
-        return math.sqrt(abs(((right - left).conjugate() * (bottom - top)).imag))
+        return _scale_at(self.plane, complex(x, y))
 
     def wall_steps_mm(self, places_mm: np.ndarray) -> np.ndarray:
         """Return `wall_step_mm` for each of these complex points of the top face."""

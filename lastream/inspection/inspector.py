@@ -429,3 +429,4 @@ def exercise_calibrated_gauge() -> None:
     for masters_px in (None, (0, 0, 64, 64)):
         calibration = Calibration.from_model(camera.model_copy(update={"masters_px": masters_px}))
         Gauge(calibration).measure(image, [Circle(32.0, 32.0, 20.0)])
+        calibration.to_mm(np.zeros((1, 2)))

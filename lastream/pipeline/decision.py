@@ -96,6 +96,7 @@ class Decision:
         if not (self._inspector and self._job.judges and job.rules):
             raise ConfigError("A recipe can only take the place of another.")
         self._job = job
+        self.batch_size = job.config.counting.batch
         self.recipe_number += 1
         self._job_ids[self.recipe_number] = job.id
         self._inspector.change_rules(job.rules, self.recipe_number)

@@ -8,8 +8,9 @@ import pytest
 from scipy.optimize import minimize
 
 import lastream
-from lastream.calibration.model import Calibration
+from lastream.calibration.model import Calibration, Lens
 from lastream.config import Config
+from lastream.kernels import jit
 from lastream.measurement.fit import fit_rim
 from lastream.simulation.belt import Belt, BeltSettings
 from lastream.teaching.master import Master, calibrate_from_master, circle_finder, find_master, starting_model
@@ -94,6 +95,16 @@ def test_without_masters_the_wall_is_fitted_and_the_uncertainty_covers_what_is_l
     )
     assert np.sqrt(np.mean(errors**2)) < 0.04
     assert np.mean(np.abs(errors) < 3 * sigmas) > 0.97
+
+
+@pytest.mark.parametrize("masters_px", [None, (0, 0, 640, 400)])
+def test_no_kernel_compiles_once_a_calibrated_job_has_started(masters_px):
+    lens = Lens(fx_px=1200, fy_px=1200, cx_px=320, cy_px=200, k1=-1e-3, p1=1e-5)
+    camera = calibrated(PERFORATED).model.model_copy(update={"lens": lens, "masters_px": masters_px})
+    pipeline = lastream.Pipeline({"calibration": {"camera": camera}, "part": DRAWING})
+    compiled = jit.signature_count()
+    assert any(part.measurement for part in pipeline.inspect(belt(PERFORATED).render(0)).parts)
+    assert jit.signature_count() == compiled
 
 
 def test_no_bad_solid_part_passes():
