@@ -5,9 +5,10 @@ import warnings
 from abc import ABC, abstractmethod
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Annotated, Literal, Protocol, Self
 
-from pydantic import Field, field_validator
+from pydantic import BeforeValidator, Field, field_validator
 
 from lastream.simulation.rehearsal import Rehearsal
 from lastream.values.errors import SourceError
@@ -22,7 +23,6 @@ FAULTS = ("lost", "stalled", "frozen", "dark")  # each begins a time in which a 
 DAMAGE = ("truncated", "skipped")  # these prove that a file is damaged, whereas "gaps" may come from its recorder
 DEFAULT_FPS = 30.0  # of a source that does not report its rate
 FeatureName = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_]{0,127}$")]
-FeatureValue = Annotated[str, Field(pattern=r"^[ -~]{1,256}$")]
 INDUSTRIAL_ONLY = ("offset_x_px", "offset_y_px", "gain_db", "trigger", "features", "stream_features")
 EXPOSURE_KEYS = ("exposure_ms", "gain_db")  # the settings that can be changed while a camera runs
 
@@ -32,6 +32,16 @@ HOST_FIRST = re.compile(r"(\[[0-9a-fA-F:.]+\]|[\w.-]+)(:\d{1,5})?([/?]|$)")
 SCHEME = re.compile(r"\s*([A-Za-z][A-Za-z0-9+.-]+):/+")
 # USER:PASSWORD@ after a mistyped scheme, or with none. One letter before a colon is a Windows drive.
 CREDENTIALS_FIRST = re.compile(r"[^/\\]{2,}[:/].*:.*@|[^/\\:]{2,}:.*@")
+
+
+def _as_feature_text(value: object) -> object:
+    """Return a number or a bool from Python as a job file would spell it. Only the camera knows a feature's type."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value) if isinstance(value, Real) else value
+
+
+FeatureValue = Annotated[str, Field(pattern=r"^[ -~]{1,256}$"), BeforeValidator(_as_feature_text)]
 
 
 class SourceSettings(Settings):

@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 import pytest
 
+from lastream.config import load_config
 from lastream.sources import SourceSettings, open_source, opening
 from lastream.sources import camera as v4l2
 from lastream.sources.opencv import FrameClock
@@ -72,6 +73,14 @@ def test_applied_settings_are_read_back_without_a_notice(driver):
     source = camera(**wanted | {"pixel_format": "mjpg"})
     assert source.read_back == wanted and source.fps == 60 and not source.take_events()
     assert driver.values[cv2.CAP_PROP_EXPOSURE] == 25
+
+
+def test_features_from_python_are_the_same_as_from_a_job_file(tmp_path):
+    (tmp_path / "job.yaml").write_text("source: {features: {Gamma: 1, BlackLevel: 0.5, ReverseX: true}}")
+    features = {"Gamma": 1, "BlackLevel": np.float32(0.5), "ReverseX": True}
+    assert SourceSettings(features=features) == load_config(tmp_path / "job.yaml").source
+    with pytest.raises(ValueError, match="Gamma"):
+        SourceSettings(features={"Gamma": [1]})
 
 
 @pytest.mark.parametrize("setting", [{"gain_db": 0}, {"features": {"Gamma": "1"}}, {"pixel_format": "Mono12"}])
