@@ -18,7 +18,7 @@ SOURCES = "A camera, a video, rtsp://..., sim:, a recorded run, a still image or
 PARTS = f"Stop after N parts; by default {LIVE_PARTS} from a live source, and all the parts in a file."
 STREAM = "Read a folder as consecutive frames of a belt, not as separate stills."
 EXAMPLE = "Show which part to learn: a frame number, from 0, and the left, top, width and height of a box round it."
-BAD = "Pictures of bad parts, which the recipe must reject."
+BAD = "Pictures of bad parts, which the job must reject."
 PRODUCTS = "Teach a separate product for each size of part that is shown."
 COUNT_ONLY = "Learn only how to find the part, and write no recipe: the job counts and does not judge."
 ADD = "Add these good parts, such as rejects that proved good, to the appearance model of the job in --config."
@@ -32,7 +32,7 @@ WEIGHTS = "With --deep: read the network's weights from this folder, not from th
 def teach(
     source: Annotated[str, typer.Argument(metavar="SOURCE", help=SOURCES)],
     config: ConfigFile = None,
-    out: Annotated[Path, typer.Option("--out", metavar="RECIPE", help="The job file to write.")] = Path("recipe.yaml"),
+    out: Annotated[Path, typer.Option("--out", metavar="JOB", help="The job file to write.")] = Path("recipe.yaml"),
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace that file if it exists.")] = False,
     parts: Annotated[int | None, typer.Option("--parts", metavar="N", min=1, max=MOST_PARTS, help=PARTS)] = None,
     stream: Annotated[bool, typer.Option("--stream", help=STREAM)] = False,
@@ -92,11 +92,11 @@ def _save(taught: "TaughtJob", out: Path, overwrite: bool) -> None:
         taught.check_writable(out, overwrite)  # the message from `save` would name Python arguments, not options
         job_id = taught.save(out, overwrite=overwrite)
     except OutputError:
-        say(f"This is the recipe. Keep it:\n{taught.text(out)}")
+        say(f"This is the job. Keep it:\n{taught.text(out)}")
         raise
     for name, result in taught.products.items():
-        say(f"Look     {model_path(out, name)}; keep it beside the recipe")
+        say(f"Look     {model_path(out, name)}; keep it beside the job")
         if result.variety.rows:
             say(f"Shown    {variety_path(out, name)} has a row for each look or part that the warning is about")
     say(f"Version  {job_id}")
-    say(f"{'Recipe' if taught.products else 'Job':9}{out}; give it to `run` or `inspect` with --config", "bold")
+    say(f"Job      {out}; give it to `run` or `inspect` with --config", "bold")

@@ -30,7 +30,7 @@ def report_lines(results: TeachingResults, config: Config, why_count_only: str) 
     if model := config.part_model:
         long_px = 4 * model.radius_px / (1 + model.oval_ratio)
         short_px = long_px * model.oval_ratio
-        yield ReportLine(f"Model    {long_px:.0f} by {short_px:.0f} px, from {counted(model.parts, 'part')}")
+        yield ReportLine(f"Model    the detector looks for parts of about {long_px:.0f} by {short_px:.0f} px")
 
 
 def warning_line(warning: str) -> ReportLine:

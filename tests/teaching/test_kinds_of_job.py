@@ -1,5 +1,7 @@
 """Whether `teach` writes a job that judges or one that only counts."""
 
+import re
+
 import pytest
 
 from lastream.config import load_config
@@ -19,6 +21,13 @@ def test_count_only_writes_the_parts_model_and_no_recipe(cli, tmp_path):
     assert not list(tmp_path.glob("*.appearance.json"))
     assert cli("run", sim(**BELT), "--config", "job.yaml", "--no-display", "--out", "run").status == 0
     assert "verdict" not in table(tmp_path / "run" / "parts.csv")[0]
+
+
+def test_the_report_gives_the_size_that_is_sought_and_names_the_job(cli):
+    out = cli("teach", sim(**BELT), "--no-display", "--out", "job.yaml").out
+    lines = {line[:9].strip(): line[9:] for line in out.splitlines()}
+    assert re.fullmatch(r"the detector looks for parts of about 5\d by 5\d px", lines["Model"])
+    assert lines["Job"].startswith("job.yaml;")
 
 
 def test_count_only_learns_from_stills(cli, tmp_path):
