@@ -96,7 +96,7 @@ def _report_shift(
     shift_page.write(out, shift, subgroup, masters)
     shares = [group.judged.tally.yield_share for group in shift.groups]
     yields = ["" if share is None else f", yield {page.share(share)}" for share in shares]
-    whole = f"{counted(shift.counted, 'part')} in {counted(len(shift.lines), 'run')}"
+    whole = f"{counted(shift.counted, 'part')} in {counted(len(shift.selected_runs), 'run')}"
     say(f"{whole}{yields[0] if len(yields) == 1 else ''}. The report is {out}")
     if len(yields) < 2:
         return

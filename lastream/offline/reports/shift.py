@@ -32,6 +32,7 @@ class RunRow(NamedTuple):
     end_s: float  # for a run that has not ended, the time of its last record
     crossed: int
     passed: int
+    is_selected: bool  # False if one lot was asked for, and the run has no record of it
 
 
 class AppearanceHistory(NamedTuple):
@@ -71,6 +72,11 @@ class Shift:
     @property
     def counted(self) -> int:
         return sum(row.crossed for row in self.lines)
+
+    @property
+    def selected_runs(self) -> list[RunFolder]:
+        """The runs of the period that have the lot, if one was asked for. Latency and blind time are of all runs."""
+        return [row.run for row in self.lines if row.is_selected]
 
     @property
     def span(self) -> tuple[float, float]:
@@ -135,7 +141,8 @@ class Shift:
                 lacking = f"{run.path} does not hold the job of recipe {number:.0f}"
                 self.notes.append(f"{lacking}, so its {count:,} parts are counted, but not charted.")
         passed = parts["crossed"] & (parts["verdict"] == "PASS")
-        self.lines.append(RunRow(run, end_s, int(parts["crossed"].sum()), int(passed.sum())))
+        is_selected = self.selection.lot is None or len(parts) + len(triggers) > 0
+        self.lines.append(RunRow(run, end_s, int(parts["crossed"].sum()), int(passed.sum()), is_selected))
 
     def _note_on_run(self, run: RunFolder, parts: pd.DataFrame, end_s: float) -> None:
         """Note if the run was cut short, or its table does not hold all the parts that it counted."""
@@ -165,7 +172,7 @@ class Shift:
             self.notes.append(f"{run.path} has no log of events, so its blind time is missing.")
 
     def _note_on_whole_report(self) -> None:
-        manifests = [row.run.manifest for row in self.lines if not row.run.is_stills]
+        manifests = [run.manifest for run in self.selected_runs if not run.is_stills]
         for source, count in Counter(manifest.source for manifest in manifests if not manifest.live).items():
             if count > 1:
                 caution = f"If it was the same recording, each of its parts is counted {count} times"

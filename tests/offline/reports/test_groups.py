@@ -49,6 +49,11 @@ def test_one_lot_can_be_picked(cli, report, two_lots):
     assert (status, "The latest lots are '007', '=1+1'." in error) == (1, True)
 
 
+def test_only_the_runs_that_have_the_lot_are_counted(report, two_lots):
+    report(two_lots, "--lot", "007")
+    assert report.out.startswith("3 parts in 1 run, ")
+
+
 def test_hundreds_of_lots_each_have_a_row_and_the_latest_a_section(report, tmp_path):
     run = make_run(tmp_path / "a", [{"lot": f"L{number}"} for number in range(200)], job_name="washer")
     text = report(run)
