@@ -77,6 +77,7 @@ def test_a_new_job_is_set_up_revised_in_each_step_and_run_and_rejects_the_bad_pa
     page.wait_for_selector("#said-size:has-text('mm/px')")
     teach(page)
     page.click("[href='#limits']")
+    assert chart_of(page, "outer diameter").locator(".plot text").text_content().endswith(" % of parts")
     type_over(page, chart_of(page, "outer diameter").locator("[name=nominal]"), "16,0", "0,2")
     page.wait_for_selector("#yield:has-text(': 0 %')")
     page.click("[href='#save']")

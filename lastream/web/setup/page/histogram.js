@@ -3,6 +3,7 @@ import { svgElement } from "./elements.js";
 
 const BINS = 50;
 const MAX_TICKS = 6;
+const LABEL_MARGIN = 18; // percent of the plot's width, which keeps the tallest bar's label inside it
 const MIN_DRAG_PX = 6; // a finger may move this much in a tap
 
 // Returns the plot and its scale. `limits` has `min`, `max` or both.
@@ -41,8 +42,9 @@ function barsOf(values, { min = -Infinity, max = Infinity }, { left, span }) {
     return [svgElement("rect", { ...box, class: isOutside ? "bar outside" : "bar" })];
   });
   const tallestIndex = bins.findIndex((bin) => bin.length === tallest);
-  const labelPlace = { x: `${(100 * (tallestIndex + 0.45)) / BINS}%`, y: "16%", "text-anchor": "middle" };
-  return [...bars, svgElement("text", labelPlace, `${Math.round((100 * tallest) / values.length)} %`)];
+  const labelX = Math.min(Math.max((100 * (tallestIndex + 0.45)) / BINS, LABEL_MARGIN), 100 - LABEL_MARGIN);
+  const label = `${Math.round((100 * tallest) / values.length)} % of parts`;
+  return [...bars, svgElement("text", { x: `${labelX}%`, y: "16%", "text-anchor": "middle" }, label)];
 }
 
 // The ticks are at multiples of 1, 2 or 5 times a power of ten.
