@@ -74,6 +74,7 @@ def save_job(
     who: str = "",
     more_bad: Sequence[Still] = (),
     base: Config | None = None,
+    tried_against: str = "",
 ) -> Version:
     """Save a job atomically, and return its new version. After a LastreamError the job is unchanged.
 
@@ -82,8 +83,10 @@ def save_job(
         how, who: What the history says about this save.
         more_bad: Pictures of bad parts to try this change on, besides the challenge set.
         base: For a job in a folder of jobs, the settings that it inherits from the station's own file.
+        tried_against: The id of a version against which the change is known to have no new escape in `more_bad`.
+            They are not tried again if that is the version which it replaces.
     """
-    return _commit(Revision(path, text, new_files, base), how, who, more_bad, base)
+    return _commit(Revision(path, text, new_files, base), how, who, more_bad, base, tried_against)
 
 
 def restore(path: Path, version: Version) -> Version:
@@ -131,7 +134,12 @@ def require_no_new_escape(old: Version, new: Job, more_bad: Sequence[Still] = ()
 
 
 def _commit(
-    revision: Revision, how: str, who: str = "", more_bad: Sequence[Still] = (), base: Config | None = None
+    revision: Revision,
+    how: str,
+    who: str = "",
+    more_bad: Sequence[Still] = (),
+    base: Config | None = None,
+    tried_against: str = "",
 ) -> Version:
     """Under the history's lock, try the revision on the challenge set, write it and record it."""
     path = revision.path
@@ -144,8 +152,9 @@ def _commit(
         before = history.latest() or on_disk
         if before:
             job = Job(version)
+            untried_bad = () if before.job_id == tried_against else more_bad
             try:
-                require_no_new_escape(before, job, more_bad)
+                require_no_new_escape(before, job, untried_bad)
             except NewEscapeError as error:
                 history.store(version)  # so that what was taught is not lost
                 kept = f"The refused version is {history.file_of(version.job_id)}."

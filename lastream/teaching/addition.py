@@ -104,8 +104,11 @@ def add_parts(footage: Footage, job: JobSpec, bad: Sequence[Still], deep: bool, 
     )
     if not bad:
         return extended
-    escapes = new_escapes(Job(config), Job(extended.version), bad)
-    error = NewEscapeError(describe_new_escapes(escapes)) if escapes else None
+    before = Job(config)
+    escapes = new_escapes(before, Job(extended.version), bad)
+    if not escapes:
+        return replace(extended, tried_against=before.id)
+    error = NewEscapeError(describe_new_escapes(escapes))
     return replace(extended, escapes=[escape.text for escape in escapes], error=error)
 
 

@@ -49,6 +49,7 @@ class TaughtJob:
     recipe_warnings: Sequence[str] = ()  # these are in the report too
     source_warnings: Sequence[str] = ()  # about the pictures and the arguments
     known_bad: Sequence[Still] = ()  # saving must not let one of these pass that did not before
+    tried_against: str = ""  # the id of a version against which `known_bad` showed no new escape
 
     @cached_property
     def version(self) -> Version:
@@ -99,7 +100,12 @@ class TaughtJob:
             with suppress(OSError):  # save_job reports a folder that cannot be made
                 path.parent.mkdir(parents=True, exist_ok=True)
             version = save_job(
-                path, self.text(path), self._model_files(), self._history_note(), more_bad=self.known_bad
+                path,
+                self.text(path),
+                self._model_files(),
+                self._history_note(),
+                more_bad=self.known_bad,
+                tried_against=self.tried_against,
             )
             for name, result in self.products.items():
                 if result.variety.rows:

@@ -3,11 +3,13 @@
 import json
 import re
 import shutil
+from unittest.mock import Mock
 
 import cv2
 import numpy as np
 import pytest
 
+from lastream.station import challenge
 from tests.parts import spot
 from tests.runs import sim, table
 from tests.scenes import disc, expose
@@ -83,6 +85,16 @@ def test_rejects_that_prove_good_are_added_unless_bad_parts_would_then_pass(cli,
     status, _, err = cli("teach", stained, "--add", "--config", "recipe.yaml")
     assert status == 1
     assert "Not added, as it scores" in err
+
+
+def test_an_addition_reads_each_bad_picture_once(cli, tmp_path, good, monkeypatch):
+    assert cli("teach", good).status == 0
+    later = save(tmp_path / "later", [picture(tablet, 40)])
+    stained = save(tmp_path / "bad", [picture(tablet, 1, "stain")])
+    read = Mock(wraps=challenge.frame_of)
+    monkeypatch.setattr(challenge, "frame_of", read)
+    assert cli("teach", later, "--add", "--config", "recipe.yaml", "--bad", stained).status == 0
+    assert read.call_count == 1
 
 
 def test_only_a_new_escape_refuses_an_addition(cli, tmp_path, good):
