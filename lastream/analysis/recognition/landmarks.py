@@ -13,6 +13,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from lastream.analysis.recognition.duplicates import without_duplicates
 from lastream.analysis.recognition.prototype import prototype_of
 from lastream.imaging.crop import Crop, grey_crop_around, grey_tiles
 from lastream.imaging.planes import check_image
@@ -23,14 +24,9 @@ from lastream.values.errors import InputError
 TURNS = 24  # the rotations at which a template is tried
 _RINGS = np.array([0.3, 0.55, 0.8, 1.0])  # a patch is sampled at these shares of its radius
 _BLOCK_PX = 5  # the side over which the structure tensor is summed
-_MIN_EIGENVALUE_RATIO = (
-    0.08  # the least ratio of the structure tensor's eigenvalues; a patch on a plain edge could slide
-)
+_MIN_EIGENVALUE_RATIO = 0.08  # of the structure tensor; a patch on a plain edge could slide
 _MAX_TEMPLATES, _MIN_TEMPLATES = 10, 3
-_MIN_ROUGH_SCORE, _MIN_SCORE = (
-    0.7,
-    0.85,
-)  # the least normalised correlation: at a corner's whole pixel, and when verified
+_MIN_ROUGH_SCORE, _MIN_SCORE = 0.7, 0.85  # normalised correlations: at a corner's whole pixel, and when verified
 _ROUGH_SLACK_PX, _SLACK_PX = 3.5, 1.5  # by how much a distance may be off, at the same two stages
 _SEARCH_PX = 3  # how far from its expected position a template is sought
 _MIN_DIFFERENCE = 0.25  # a pixel is unlike the picture if it is off by this share of the part's contrast
@@ -124,11 +120,8 @@ class TaughtLandmarks:
         check_image(image)
         crops = grey_tiles(image, self._shrink, 2 * self.radius_px + 24 * self._shrink)
         found = [match for crop in crops for match in self._search(crop, _LIMITS_IN_TILE)]
-        kept: list[LandmarkMatch] = []
-        for match in sorted(found, key=lambda match: (-match.found, -match.visible)):
-            if not any(self._is_same_part(match, other) for other in kept):
-                kept.append(match)
-        return kept
+        found.sort(key=lambda match: (-match.found, -match.visible))
+        return without_duplicates(found, self._is_same_part)
 
     def find_near(self, image: np.ndarray, x: float, y: float, reach_px: float) -> Iterator[LandmarkMatch]:
         """Matches that lie within reach of a position, the likeliest first. Each is worked out when asked for."""

@@ -12,6 +12,7 @@ from itertools import pairwise
 import cv2
 import numpy as np
 
+from lastream.analysis.recognition.duplicates import without_duplicates
 from lastream.analysis.recognition.outline_fit import (
     Edges,
     Gradient,
@@ -107,11 +108,8 @@ class TaughtOutline:
         check_image(image)
         crops = grey_tiles(image, self._shrink, 2 * self.radius_px + 12 * self._shrink)
         found = [match for crop in crops for match in self._search(crop, _MAX_EDGES_IN_TILE, _MAX_PEAKS_IN_TILE, 0)]
-        kept: list[OutlineMatch] = []
-        for match in sorted(found, key=lambda match: -match.share):
-            if not any(self._is_same_part(match, other) for other in kept):
-                kept.append(match)
-        return kept
+        found.sort(key=lambda match: -match.share)
+        return without_duplicates(found, self._is_same_part)
 
     def find_near(self, image: np.ndarray, x: float, y: float, reach_px: float) -> Iterator[OutlineMatch]:
         """Matches that lie within reach of a position, the likeliest first. Each is worked out when asked for."""
