@@ -7,6 +7,8 @@ from enum import IntEnum
 from pathlib import Path
 from typing import NamedTuple
 
+from lastream.values.lot import lot_name
+
 
 class JobState(IntEnum):
     """How far the last request to change the job has come. The PLC reads these numbers."""
@@ -67,12 +69,17 @@ class CheckStatus(NamedTuple):
     passed_unix_s: float | None = None  # when the check passed, for as long as it is valid
 
 
+class RefusedError(Exception):
+    """The station refuses a command. The message says why."""
+
+
 @dataclass(slots=True)
 class Controls:
     """The station's commands and state, as the outputs see them.
 
     Outputs are made before the station, which fills this in later. A command that stays None is not available in this
-    run. Any thread may call the commands, and none of them waits for the station.
+    run. Any thread may call the commands, and none of them waits for the station. The `request_` methods call
+    them for a PLC or the live page, and raise RefusedError if the command is not available or is not taken.
     """
 
     trigger: Callable[[int], bool] | None = None  # takes the PLC's trigger number; returns whether a result will come
@@ -89,3 +96,30 @@ class Controls:
     lot: str = ""
     jobs: Mapping[int, str] = field(default_factory=dict)  # the name of each job, by its number
     job: JobStatus = field(default_factory=JobStatus)  # replaced whole, so that no thread sees half a change
+
+    def request_trigger(self, number: int) -> None:
+        is_taken = self.trigger is not None and self.trigger(number)
+        if not is_taken:
+            raise RefusedError("The station is not taking triggers.")
+
+    def request_job(self, number: int) -> None:
+        if not self.select:
+            raise RefusedError("The station was started without --jobs.")
+        self.select(number)
+
+    def request_lot(self, name: str) -> None:
+        """Begin a lot. Raises InputError if the name is not allowed."""
+        if not self.begin_lot:
+            raise RefusedError("A lot cannot be begun in this run.")
+        self.begin_lot(lot_name(name))
+
+    def request_check(self, *, cancel: bool) -> None:
+        """Begin a start-of-shift check, or cancel the one that is running."""
+        if not (self.begin_check and self.cancel_check):
+            raise RefusedError("A start-of-shift check cannot be made in this run.")
+        if cancel:
+            self.cancel_check()
+            return
+        why_not = self.begin_check()
+        if why_not:
+            raise RefusedError(why_not)

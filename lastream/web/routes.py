@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic
 from typing import NamedTuple
@@ -11,9 +12,8 @@ from tornado.web import HTTPError
 
 from lastream.config.folder import MOST_NUMBER
 from lastream.config.links.web import WEB_SECRET, WebSettings
-from lastream.outputs.controls import Controls
+from lastream.outputs.controls import Controls, RefusedError
 from lastream.values.errors import InputError
-from lastream.values.lot import lot_name
 from lastream.web.rejects import Rejects
 from lastream.web.server import Handler
 
@@ -116,14 +116,21 @@ class _CommandHandler(Handler):
         is_open = self.is_for_operators and self.settings["is_open_to_operators"]
         self.require_own_page(needs_secret=not is_open)
 
+    def carry_out(self, command: Callable[[], None]) -> None:
+        """Give the station a command, and answer with its refusal if there is one."""
+        try:
+            command()
+        except RefusedError as error:
+            self.refuse(409, str(error))
+        except InputError as error:
+            self.refuse(400, str(error))
+        self.answer_json({})
+
 
 class _TriggerHandler(_CommandHandler):
     def post(self) -> None:
         self.require_permission()
-        is_triggered = self.controls.trigger(0) if self.controls.trigger else False
-        if not is_triggered:
-            self.refuse(409, "The station takes no trigger.")
-        self.answer_json({})
+        self.carry_out(lambda: self.controls.request_trigger(0))
 
 
 class _JobHandler(_CommandHandler):
@@ -131,10 +138,7 @@ class _JobHandler(_CommandHandler):
         self.require_permission()
         if not 1 <= int(number) <= MOST_NUMBER:
             self.refuse(400, f"A job's number is from 1 to {MOST_NUMBER:,}.")
-        if not self.controls.select:
-            self.refuse(409, "The station was started without --jobs.")
-        self.controls.select(int(number))
-        self.answer_json({})
+        self.carry_out(lambda: self.controls.request_job(int(number)))
 
 
 class _LotHandler(_CommandHandler):
@@ -143,15 +147,11 @@ class _LotHandler(_CommandHandler):
     def post(self) -> None:
         """Begin the lot that the request's body names."""
         self.require_permission()
-        if not self.controls.begin_lot:
-            self.refuse(409, "This run takes no lot.")
         try:
-            self.controls.begin_lot(lot_name(self.request.body.decode()))
+            name = self.request.body.decode()
         except UnicodeError:
             self.refuse(400, "A lot's name is text in UTF-8.")
-        except InputError as error:
-            self.refuse(400, str(error))
-        self.answer_json({})
+        self.carry_out(lambda: self.controls.request_lot(name))
 
 
 class _ShiftCheckHandler(_CommandHandler):
@@ -159,15 +159,7 @@ class _ShiftCheckHandler(_CommandHandler):
 
     def post(self, action: str) -> None:
         self.require_permission()
-        if not (self.controls.begin_check and self.controls.cancel_check):
-            self.refuse(409, "This run takes no start-of-shift check.")
-        if action == "cancel":
-            self.controls.cancel_check()
-        else:
-            refusal = self.controls.begin_check()
-            if refusal:
-                self.refuse(409, refusal)
-        self.answer_json({})
+        self.carry_out(lambda: self.controls.request_check(cancel=action == "cancel"))
 
 
 class _SetUpHandler(_CommandHandler):

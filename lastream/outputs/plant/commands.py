@@ -5,10 +5,9 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from enum import StrEnum, auto
 
-from lastream.outputs.controls import Controls, JobState, JobStatus, Refusal
+from lastream.outputs.controls import Controls, JobState, JobStatus, Refusal, RefusedError
 from lastream.outputs.plant.held import HeldValues
 from lastream.values.errors import InputError
-from lastream.values.lot import lot_name
 
 MAX_ENCODER_CHANGES = 65_536  # how many of the latest changes are kept, to look up the count at a capture
 BEGIN_CHECK, CANCEL_CHECK = 1, 2
@@ -35,10 +34,6 @@ class Command(StrEnum):
 
 
 REFUSED_BITS = {Command.TRIGGER: 1, Command.JOB: 2, Command.RESET: 4, Command.CHECK: 8}
-
-
-class RefusedError(Exception):
-    """The station refuses a command. The message says why."""
 
 
 class Commands:
@@ -109,41 +104,26 @@ class Commands:
     def _trigger(self, number: int) -> None:
         if not 0 <= number <= MAX_REGISTER_VALUE:
             raise RefusedError(f"A trigger's number is from 0 to {MAX_REGISTER_VALUE}.")
-        trigger = self._controls.trigger
-        is_taken = trigger is not None and trigger(number)
-        if not is_taken:
-            raise RefusedError("The station is not taking triggers.")
+        self._controls.request_trigger(number)
 
     def _select(self, number: int) -> None:
         self._refused_job = number  # until the station has been given it
         self._last_written_job = 0  # so that the job before this one can be selected again
-        if not self._controls.select:
-            raise RefusedError("The station was started without --jobs.")
         if not 0 < number <= MAX_REGISTER_VALUE:
             raise RefusedError("There is no such job.")
-        self._controls.select(number)
+        self._controls.request_job(number)
         self._refused_job = None
 
     def _begin_lot(self, name: str) -> None:
-        if not self._controls.begin_lot:
-            raise RefusedError("A lot cannot be begun in this run.")
         try:
-            self._controls.begin_lot(lot_name(name))
+            self._controls.request_lot(name)
         except InputError as error:
             raise RefusedError(str(error)) from None
 
     def _begin_or_cancel_check(self, value: int) -> None:
-        controls = self._controls
-        if not (controls.begin_check and controls.cancel_check):
-            raise RefusedError("A start-of-shift check cannot be made in this run.")
-        if value == CANCEL_CHECK:
-            controls.cancel_check()
-            return
-        if value != BEGIN_CHECK:
+        if value not in (BEGIN_CHECK, CANCEL_CHECK):
             raise RefusedError(f"Give {BEGIN_CHECK} to begin a check, or {CANCEL_CHECK} to cancel it.")
-        why_not = controls.begin_check()
-        if why_not:
-            raise RefusedError(why_not)
+        self._controls.request_check(cancel=value == CANCEL_CHECK)
 
 
 class EncoderHistory:

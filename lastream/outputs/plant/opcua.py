@@ -9,8 +9,9 @@ from asyncua import Node, Server, ua
 from asyncua.common.callback import CallbackType, ServerItemCallback
 
 from lastream.config.links.opcua import OpcUaSettings
+from lastream.outputs.controls import RefusedError
 from lastream.outputs.link import LinkContext
-from lastream.outputs.plant.commands import Command, RefusedError
+from lastream.outputs.plant.commands import Command
 from lastream.outputs.plant.fields import FIELDS, FieldValue, field_values
 from lastream.outputs.plant.opcua_access import OpcUaAccess, load_access
 from lastream.outputs.plant.opcua_server import listening, locked_down_server

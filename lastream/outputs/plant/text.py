@@ -8,8 +8,9 @@ from time import monotonic
 from urllib.parse import quote, unquote
 
 from lastream.config.links.text import TextSettings
+from lastream.outputs.controls import RefusedError
 from lastream.outputs.link import LinkContext
-from lastream.outputs.plant.commands import Command, RefusedError
+from lastream.outputs.plant.commands import Command
 from lastream.outputs.plant.fields import FIELDS, RESULT_FIELDS, STATION_FIELDS, FieldValue, FieldValues, field_values
 from lastream.outputs.plant.plc import PlcLink
 from lastream.outputs.plant.serving import pause_after_request, wait_for_event

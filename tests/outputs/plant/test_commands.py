@@ -2,8 +2,8 @@
 
 import pytest
 
-from lastream.outputs.controls import Controls, JobState, JobStatus, Refusal
-from lastream.outputs.plant.commands import Command, Commands, EncoderHistory, RefusedError
+from lastream.outputs.controls import Controls, JobState, JobStatus, Refusal, RefusedError
+from lastream.outputs.plant.commands import Command, Commands, EncoderHistory
 from lastream.outputs.plant.held import HeldValues
 from tests.runs import wait_until
 
