@@ -57,7 +57,9 @@ def _print_losses(output: Delivery) -> None:
         what = "it may be incomplete"
         if output.lost:
             what = f"{output.lost:,} of {output.lost + output.written:,} {output.unit}"
-        say(f"Lost     {output.name}: {what} ({output.error or 'it could not keep up'})", "yellow")
+        # The cause of a failure is in the error with which the command ends.
+        cause = "" if output.failed else f" ({output.error or 'it could not keep up'})"
+        say(f"Lost     {output.name}: {what}{cause}", "yellow")
     if output.rescued:
         say(f"These rows are missing from {output.name}. Keep them:\n{output.rescued}")
 

@@ -188,11 +188,15 @@ Message = FrameReport | StillReport | PartReport | TriggerReport | RecipeChange 
 
 
 class LateLossError(OutputError):
-    """Raised by an output that buffers, when `count` items that it had accepted earlier turn out to be lost."""
+    """Raised by an output that buffers, when `count` items that it had accepted earlier turn out to be lost.
 
-    def __init__(self, message: str, count: int) -> None:
+    With `is_logged`, the output has told of the loss in an event of its own, so no other is needed.
+    """
+
+    def __init__(self, message: str, count: int, *, is_logged: bool = False) -> None:
         super().__init__(message)
         self.count = count
+        self.is_logged = is_logged
 
 
 class Output(ABC, Generic[Item]):

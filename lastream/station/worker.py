@@ -32,10 +32,14 @@ class Delivery:
 
 
 def require_saved(deliveries: Sequence[Delivery]) -> None:
-    """Raise OutputError if an output failed."""
-    if failed := [output for output in deliveries if output.failed]:
-        causes = "".join(f" {output.name}: {output.error}." for output in failed if output.error)
-        raise OutputError(f"Not everything was saved: {', '.join(output.name for output in failed)}.{causes}")
+    """Raise OutputError if an output failed. Each cause is given once, after the outputs that had it."""
+    names_by_cause: dict[str, list[str]] = {}
+    for output in deliveries:
+        if output.failed:
+            names_by_cause.setdefault(output.error or "it could not keep up", []).append(output.name)
+    if names_by_cause:
+        causes = (f"{', '.join(names)}: {cause}." for cause, names in names_by_cause.items())
+        raise OutputError(f"Not everything was saved. {' '.join(causes)}")
 
 
 class Worker(Generic[Item]):
@@ -190,7 +194,10 @@ class Worker(Generic[Item]):
     def _note_failure(self, error: Exception) -> None:
         expected = isinstance(error, OSError | OutputError)
         self._error = getattr(error, "strerror", None) or (str(error) if expected else repr(error))
-        self._report("output failed", f"cannot be written: {self._error}")
+        if not isinstance(error, LateLossError):
+            self._report("output failed", f"cannot be written: {self._error}")
+        elif not error.is_logged:
+            self._report("output failed", f"has lost {self._output.unit}: {self._error}")
 
     def _report(self, kind: str, text: str) -> None:
         if monotonic() >= self._reported_s.get(kind, -QUIET_S) + QUIET_S:

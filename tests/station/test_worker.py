@@ -6,7 +6,7 @@ import threading
 import pytest
 
 import lastream
-from lastream.outputs.output import Output
+from lastream.outputs.output import LateLossError, Output
 from lastream.station import worker
 from lastream.station.worker import Worker
 from tests.runs import manifest, sim, wait_until
@@ -92,6 +92,18 @@ def test_a_bug_in_an_output_is_reported():
     delivery = feeder.close()
     assert (delivery.lost, delivery.failed) == (2, True)
     assert "oops" in events[0].message
+
+
+def test_a_loss_that_is_found_on_closing_is_reported_as_a_loss():
+    def close():
+        raise LateLossError("the last one was refused", 1)
+
+    disk = Disk()
+    disk.close = close
+    feeder, events = start(disk, [1, 2])
+    delivery = feeder.close()
+    assert (delivery.written, delivery.lost, delivery.failed) == (1, 1, True)
+    assert [event.message for event in events] == ["disk has lost numbers: the last one was refused"]
 
 
 def test_a_write_that_never_returns_does_not_prevent_the_end(monkeypatch):

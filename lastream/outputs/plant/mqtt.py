@@ -83,7 +83,7 @@ class MqttOutput(Announcer, Link[PartReport | TriggerReport]):
             self._thread.join(DISCONNECT_TIMEOUT_S + 0.5)  # it may be waiting for a host that does not answer
         lost = self._backlog.lost + len(self._backlog)
         if lost:
-            raise LateLossError("the broker did not take them; they are in parts.csv", lost)
+            raise LateLossError("the broker did not take some messages; they are in parts.csv", lost)
 
     def _stay_connected(self) -> None:
         spare_the_core()

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from lastream.config.job import Job
 from lastream.config.links.link import PlcSettings
+from lastream.outputs.controls import RefusedError
 from lastream.outputs.health import Fault
 from lastream.outputs.link import Link, LinkContext
 from lastream.outputs.output import (
@@ -24,7 +25,7 @@ from lastream.outputs.output import (
     TriggerReport,
     linger,
 )
-from lastream.outputs.plant.commands import Command, Commands, EncoderHistory, RefusedError
+from lastream.outputs.plant.commands import Command, Commands, EncoderHistory
 from lastream.outputs.plant.fields import PlcSnapshot
 from lastream.outputs.plant.held import HeldValues
 from lastream.outputs.plant.results import PlcResult, ResultQueue, result_of
@@ -175,10 +176,12 @@ class PlcLink(Announcer, Link[PartReport | TriggerReport]):
         self._log_late_and_lost()
         left = self._queue.waiting()
         if left:
-            self._tell(Event("results lost", f"The run ended before the PLC acknowledged {self._name_results(left)}."))
+            unacknowledged = f"the PLC on outputs.{self.name} acknowledged {self._name_results(left)}"
+            self._tell(Event("results lost", f"The run ended before {unacknowledged}."))
         lost = self._queue.lost + len(left)
         if lost:
-            raise LateLossError(f"the PLC did not acknowledge them; they are in {self._result_kind.noun}s.csv", lost)
+            cause = f"the PLC did not acknowledge some results; they are in {self._result_kind.noun}s.csv"
+            raise LateLossError(cause, lost, is_logged=True)
 
     def _reset_totals(self) -> None:
         self._queue.reset_totals()

@@ -11,7 +11,7 @@ from lastream.outputs.health import Fault
 from lastream.values.errors import ConfigError, OutputError
 from tests.outputs.plant.plcs import SerialPlc, TextPlc
 from tests.peers import free_port, needs
-from tests.runs import wait_until
+from tests.runs import sim, wait_until
 
 pytestmark = [pytest.mark.slow, needs(modules=["serial"])]
 
@@ -119,3 +119,15 @@ def test_settings_that_cannot_work_are_errors_at_the_start(start_station, tmp_pa
         start_station(text={"serial": str(tmp_path / "none")})
     with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(OutputError, match="already in use"):
         start_station(text={"port": taken.getsockname()[1]})
+
+
+def test_unacknowledged_results_give_one_warning_for_each_link_and_one_cause(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("lastream.outputs.output.LINGER_S", 0.1)
+    links = {name: {"host": "127.0.0.1", "port": free_port()} for name in ("modbus", "text")}
+    (tmp_path / "job.yaml").write_text(f"outputs: {links}")
+    status, out, err = cli("run", sim(frames=120), "--config", "job.yaml", "--no-display")
+    said = " ".join((out + err).split())
+    assert status == 1
+    assert [said.count(f"before the PLC on outputs.{name} acknowledged") for name in links] == [1, 1]
+    assert said.count("did not acknowledge") == 1
+    assert "cannot be written" not in said
