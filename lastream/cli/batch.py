@@ -44,14 +44,14 @@ def batch(
         raise typer.BadParameter("--scheduler is empty. Give it as tcp://HOST:PORT.")
     require_opencv()
     from lastream.inspection.check_loading import NamedChecks
-    from lastream.offline.batch.batch import Batch, claiming
-    from lastream.offline.batch.recordings import distinct, survey
+    from lastream.offline.batch.batch import Batch, locked_batch_folder
+    from lastream.offline.batch.recordings import distinct_inputs, find_recordings
 
-    inputs = distinct(videos)
+    inputs = distinct_inputs(videos)
     if repeats := len(videos) - len(inputs):
         note(f"Leaving out {counted(repeats, 'repeat')} of a recording that was already given.")
-    recordings, refused = survey(inputs, config, NamedChecks.of(check or ()))
-    with claiming(out) as folder:
+    recordings, refused = find_recordings(inputs, config, NamedChecks.of(check or ()))
+    with locked_batch_folder(out) as folder:
         work = Batch(folder, inputs, recordings, refused)
         if kept := len(recordings) - len(work.left):
             note(f"Keeping the results of {counted(kept, 'recording')} from an earlier call.")

@@ -7,7 +7,7 @@ import typer
 
 from lastream.cli.options import ConfigFile, require_opencv
 from lastream.cli.terminal import say, warn
-from lastream.teaching.defaults import LEAST_MM, LIVE_FRAMES, MAX_MM
+from lastream.teaching.defaults import LIVE_FRAMES, MAX_MM, MIN_MM
 
 app = typer.Typer(no_args_is_help=True, help="Make a calibration file, so that sizes are given in millimetres.")
 
@@ -24,7 +24,7 @@ BORE = "The master's true bore diameter, from which the edge offset is measured.
 BOARD_FILE = "A calibration from `calibrate board` to build on."
 
 
-def _millimetres(name: str, help_text: str, least: float = LEAST_MM) -> Any:  # noqa: ANN401 - as typer.Option
+def _millimetres(name: str, help_text: str, least: float = MIN_MM) -> Any:  # noqa: ANN401 - as typer.Option
     """Return an option that takes a length in millimetres."""
 
     def parse(text: str) -> float:

@@ -101,7 +101,7 @@ def _learn_look(config: "Config") -> "AppearanceFile":
     seen = Samples(config, TAUGHT_PARTS)
     seeds = count(config.simulator.seed + 1)
     pipeline = Pipeline(seen.job)
-    while not seen.enough:
+    while not seen.has_enough:
         belt = Belt(config.simulator.model_copy(update={"seed": next(seeds), "start_fill": 1.0}))
         for part in pipeline.inspect(belt.render(0)).parts:
             seen.add(part, "")

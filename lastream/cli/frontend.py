@@ -31,7 +31,7 @@ class TerminalFrontend(Frontend):
     def skip(self, error: LastreamError) -> None:
         complain(str(error))
 
-    def get_ready(self, config: Config, may_watch: bool) -> None:
+    def prepare(self, config: Config, may_watch: bool) -> None:
         want_window = may_watch and self._snapshots is not None
         self.has_window = get_ready(want_window, config.detector.method, gauging=True)
 

@@ -31,7 +31,7 @@ def replay(
     from lastream.cli.watching import run_to_end
     from lastream.config import load_config
     from lastream.config.job import Job
-    from lastream.config.loading import resolved
+    from lastream.config.loading import with_calibration_loaded
     from lastream.config.sections import StorageSettings
     from lastream.config.version import Version
     from lastream.inspection.check_loading import load_checks
@@ -53,7 +53,7 @@ def replay(
         warn(difference)
     settings = load_config(config, recorded_settings)
     without_quota = settings.model_copy(update={"storage": StorageSettings()})
-    job = Job(Version(resolved(without_quota), past.job_name), checks, number=past.job)
+    job = Job(Version(with_calibration_loaded(without_quota), past.job_name), checks, number=past.job)
     source = RecordedSource(run, past, paced=not fast)
     check_tables(run)
     check_unused(out)

@@ -7,7 +7,7 @@ import typer
 
 from lastream.cli.options import ConfigFile, MaxFrames, NoDisplay, require_opencv
 from lastream.cli.terminal import say
-from lastream.teaching.defaults import LIVE_PARTS, MOST_PARTS
+from lastream.teaching.defaults import LIVE_PARTS, MAX_PARTS
 from lastream.values.errors import OutputError
 from lastream.values.wording import counted
 
@@ -34,7 +34,7 @@ def teach(
     config: ConfigFile = None,
     out: Annotated[Path, typer.Option("--out", metavar="JOB", help="The job file to write.")] = Path("recipe.yaml"),
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace that file if it exists.")] = False,
-    parts: Annotated[int | None, typer.Option("--parts", metavar="N", min=1, max=MOST_PARTS, help=PARTS)] = None,
+    parts: Annotated[int | None, typer.Option("--parts", metavar="N", min=1, max=MAX_PARTS, help=PARTS)] = None,
     stream: Annotated[bool, typer.Option("--stream", help=STREAM)] = False,
     example: Annotated[str | None, typer.Option("--example", metavar="FRAME:X,Y,W,H", help=EXAMPLE)] = None,
     bad: Annotated[Path | None, typer.Option("--bad", metavar="FOLDER", help=BAD)] = None,

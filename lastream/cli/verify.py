@@ -36,7 +36,7 @@ def verify(
     from lastream.config.revision import require_job_file
     from lastream.inspection.check_loading import load_checks
     from lastream.pipeline import Pipeline
-    from lastream.station.challenge import known_pictures
+    from lastream.station.challenge import challenge_pictures
 
     if min_good is not None and not 0 <= min_good <= 100:
         raise InputError(f"--min-good is {min_good:g}, but must be from 0 to 100.")
@@ -51,8 +51,8 @@ def verify(
         raise InputError(f"{job_file} has no challenge set. Give --good and --bad, each a folder of pictures.")
     if not (job.judges or job.is_triggered):
         raise InputError(f"{job_file} has no part section, so it gives no verdicts to verify.")
-    good_pictures = known_pictures(good, "good") if good else []
-    bad_pictures = known_pictures(bad, "bad") if bad else []
+    good_pictures = challenge_pictures(good, "good") if good else []
+    bad_pictures = challenge_pictures(bad, "bad") if bad else []
     get_ready(want_window=False, method=job.config.detector.method, gauging=job.gauges)
 
     pipeline = Pipeline(job)
@@ -119,12 +119,12 @@ def _keep(job_file: Path, good: Path | None, bad: Path | None, min_good: float |
     from lastream.config import read_document
     from lastream.config.editing import with_key
     from lastream.station.admission import save_job
-    from lastream.teaching.job_file import as_seen_from
+    from lastream.teaching.job_file import relative_path
 
     text = read_document(job_file).text
     for key, folder in (("good", good), ("bad", bad)):
         if folder:
-            text = with_key(text, ("challenge", key), as_seen_from(job_file.parent, folder))
+            text = with_key(text, ("challenge", key), relative_path(job_file.parent, folder))
     if min_good is not None:
         text = with_key(text, ("challenge", "min_good_percent"), min_good)
     save_job(job_file, text, {}, "verify --keep")

@@ -22,7 +22,7 @@ from lastream.outputs.output import Event
 from lastream.sources import Source
 from lastream.station.reloading import ReloadListener
 from lastream.station.run import Run, RunOptions
-from lastream.station.runner import POLL_S, attend_to_end
+from lastream.station.runner import POLL_S, run_until_done
 from lastream.station.station import Station, Summary
 from lastream.values.errors import LastreamError
 
@@ -108,7 +108,7 @@ def watch(
                 station.done.wait(POLL_S)
             return False
 
-        summary = attend_to_end(station, attend, on_end)
+        summary = run_until_done(station, attend, on_end)
     _show_events(station, None)
     return summary
 

@@ -15,7 +15,7 @@ from lastream.outputs.display import Display
 from lastream.outputs.health import Fault
 from lastream.outputs.output import Event, FrameReport
 from lastream.station.station import Station
-from lastream.system.files import claim_png, write_png
+from lastream.system.files import create_unique_png, write_png
 
 NAME = "lastream"
 KEYS = "[space] pause   [n] step   [e] edges   [s] snapshot   [q] quit"
@@ -114,7 +114,7 @@ class Window:
         check = self._controls.check()
         if check.state is CheckState.RUNNING:
             notices.append(f"SHIFT CHECK: {check.left} known bad to come")
-        elif check.state.holds_back:
+        elif check.state.blocks_ready:
             notices.append("NOT READY: press c for a shift check")
         if perf_counter() < self._notice_until_s and not self._station.fault:
             notices.append(self._notice)
@@ -169,9 +169,9 @@ class Window:
         stem = f"frame-{report.result.frame.index:06}"
         try:
             self._snapshots.mkdir(exist_ok=True)
-            path = claim_png(self._snapshots, f"{stem}-overlay")
+            path = create_unique_png(self._snapshots, f"{stem}-overlay")
             write_png(path, self._overlay)
-            write_png(claim_png(self._snapshots, stem), report.result.frame.image)
+            write_png(create_unique_png(self._snapshots, stem), report.result.frame.image)
         except OSError as error:
             self._station.tell(Event("output failed", f"The snapshot cannot be written: {error.strerror}."))
         else:

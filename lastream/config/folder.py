@@ -17,7 +17,7 @@ from lastream.system.files import write_atomically
 from lastream.values.errors import ConfigError, OutputError
 
 JOB_FILE = re.compile(r"([0-9]{1,9})(?![0-9]).*\.(ya?ml|job\.json)", re.IGNORECASE | re.DOTALL)
-MOST_NUMBER = 32_767  # so that it fits a PLC's INT
+MAX_JOB_NUMBER = 32_767  # so that it fits a PLC's INT
 LAST_CHOICE_FILE = ".lastream-job"  # the file that holds the number of the last selected job
 STATION_SECTIONS = ("source", "record", "storage", "outputs", "simulator")  # all jobs of a run share these
 
@@ -132,7 +132,7 @@ class JobFolder:
         try:
             for path in sorted(self.folder.iterdir()):
                 match = JOB_FILE.fullmatch(path.name)
-                if match and 0 < int(match[1]) <= MOST_NUMBER and path.is_file() and not _is_calibration(path):
+                if match and 0 < int(match[1]) <= MAX_JOB_NUMBER and path.is_file() and not _is_calibration(path):
                     files.setdefault(int(match[1]), []).append(path)
         except OSError as error:
             raise ConfigError(f"Cannot read the jobs in {self.folder}: {error.strerror}.") from None

@@ -10,8 +10,8 @@ import numpy as np
 
 from lastream.calibration.file import load_calibration
 from lastream.config import parse_config
-from lastream.config.loading import load_version, resolved
-from lastream.config.sections import TAUGHT, Config
+from lastream.config.loading import load_version, with_calibration_loaded
+from lastream.config.sections import TAUGHT_SECTIONS, Config
 from lastream.config.version import Version
 from lastream.inspection.check import Check, CheckFunction
 from lastream.inspection.columns import label_columns
@@ -20,7 +20,7 @@ from lastream.inspection.recipe import Rules
 from lastream.values.errors import ConfigError, InputError
 from lastream.values.part import COUNTED_COLUMNS, Tally
 
-RELOADABLE_SECTIONS = (*TAUGHT, "challenge")  # the sections that a reload may change
+RELOADABLE_SECTIONS = (*TAUGHT_SECTIONS, "challenge")  # the sections that a reload may change
 CHECKS_ID_DIGITS = 8
 
 
@@ -47,7 +47,7 @@ class Job:
             all_objects: Find objects that are not round too, even without a recipe.
             number: The job's number in a folder of jobs, or 0.
         """
-        self.version = given if isinstance(given, Version) else Version(resolved(given))
+        self.version = given if isinstance(given, Version) else Version(with_calibration_loaded(given))
         config = self.version.config
         self.config = config
         self.number = number
@@ -98,7 +98,7 @@ class Job:
         if isinstance(version, Version):
             return cls(version, checks)
         if isinstance(job, Mapping | None):
-            return cls(Version(resolved(parse_config(job or {}, "The job"))), checks)
+            return cls(Version(with_calibration_loaded(parse_config(job or {}, "The job"))), checks)
         raise InputError(f"A job is the path of a YAML file, a dict of its sections or None, not {type(job).__name__}.")
 
     def with_checks_of(self, other: "Job") -> "Job":

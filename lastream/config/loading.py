@@ -18,22 +18,24 @@ FILE_KEYS = ("file", "model", "picture", "reference")  # the keys whose value ma
 def load_version(path: Path, base: Config | None = None) -> Version:
     """Read a job as it is on disk. Its keys override those of `base`. Raises ConfigError."""
     document = read_document(path)
-    config = resolved(config_of(document, base))
+    config = with_calibration_loaded(config_of(document, base))
     if document.version:
         return replace(document.version, config=config)
     return Version(config, path.stem, document.text, files_of(document), station_keys(base))
 
 
-def resolved(config: Config) -> Config:
+def with_calibration_loaded(config: Config) -> Config:
     """Return the settings with the calibration file read in, as models already are. Raises ConfigError."""
     return config.model_copy(update={"calibration": config.calibration.resolved(Path())})
 
 
 def station_keys(base: Config | None) -> Config | None:
     """Return the keys of a station's own file that decide verdicts, or None if it has none."""
-    if base is None or Version(resolved(base)).job_id == Version(Config()).job_id:
+    if base is None or Version(with_calibration_loaded(base)).job_id == Version(Config()).job_id:
         return None
-    return Config.model_validate(resolved(base).model_dump(exclude_unset=True, exclude=set(NON_VERDICT_SECTIONS)))
+    return Config.model_validate(
+        with_calibration_loaded(base).model_dump(exclude_unset=True, exclude=set(NON_VERDICT_SECTIONS))
+    )
 
 
 def files_of(document: Document) -> dict[KeyPath, bytes]:

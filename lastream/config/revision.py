@@ -15,7 +15,7 @@ from typing import Any
 from lastream.config import config_of
 from lastream.config.document import FIRST_LINE, LAST_LINE, Document
 from lastream.config.editing import with_key
-from lastream.config.loading import files_of, is_look, named_files, resolved, station_keys
+from lastream.config.loading import files_of, is_look, named_files, station_keys, with_calibration_loaded
 from lastream.config.sections import Config
 from lastream.config.version import SUFFIX as VERSION_SUFFIX
 from lastream.config.version import KeyPath, Version, is_version_file
@@ -66,7 +66,7 @@ class Revision:
             for number, (key_path, content) in enumerate(new_files.items()):
                 name = self._add_file(key_path, names[key_path], content)
                 _stage(document, key_path, Path(staging, str(number), Path(name).name), content)
-            config = resolved(config_of(document, base))
+            config = with_calibration_loaded(config_of(document, base))
             files = files_of(document)
         for key_path in filter(is_look, names):
             self._add_look(key_path, document, config)

@@ -26,7 +26,7 @@ from lastream.sources import SourceSettings
 from lastream.tracking.zone import CountingSettings
 from lastream.values.settings import Settings
 
-TAUGHT = ("part", "part_model", "scene")  # the sections that `lastream teach` writes
+TAUGHT_SECTIONS = ("part", "part_model", "scene")  # the sections that `lastream teach` writes
 
 
 class RecordSettings(Settings):

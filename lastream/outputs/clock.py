@@ -5,14 +5,14 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-from lastream.outputs.output import Chore, Event
+from lastream.outputs.output import Event, PeriodicTask
 from lastream.outputs.run_folder import write_manifest
 
 CLOCK_SET = "clock set"
 MIN_STEP_S = 1.0
 
 
-class ClockWatch(Chore):
+class ClockWatch(PeriodicTask):
     """Moves the start time in run.json by each step of the wall clock.
 
     Parts are dated from the run's start, so this corrects the dates of all of them.

@@ -57,7 +57,7 @@ class CheckState(IntEnum):
     DUE = 4  # there is no valid passed check, and the job requires one
 
     @property
-    def holds_back(self) -> bool:
+    def blocks_ready(self) -> bool:
         """Whether this state keeps the station from being ready."""
         return self not in (CheckState.NONE, CheckState.PASSED)
 

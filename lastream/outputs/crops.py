@@ -15,7 +15,7 @@ import cv2
 import numpy as np
 
 from lastream.outputs.output import Event, Message, Output, PartReport, TriggerReport
-from lastream.outputs.quota_ledger import NO_QUOTA, Kind, Storage
+from lastream.outputs.quota_ledger import NO_QUOTA, FileKind, Storage
 from lastream.system.files import free_mb, write_atomically
 from lastream.values.errors import OutputError
 from lastream.values.frame import to_8_bits
@@ -51,7 +51,7 @@ def _save_crop(run_folder: Path, crop: CropFile, storage: Storage) -> None:
 def _save_png(path: Path, image: np.ndarray, storage: Storage) -> None:
     path.parent.mkdir(exist_ok=True)
     png = cv2.imencode(".png", image)[1].tobytes()
-    storage.claim(path, Kind.CROP, len(png), png)
+    storage.claim(path, FileKind.CROP, len(png), png)
     try:
         write_atomically(path, png)
     finally:

@@ -26,7 +26,7 @@ class Fault(StrEnum):
 # With one of these faults, parts may pass unseen. With any other, they still get verdicts.
 BLINDING = frozenset({Fault.CAMERA, Fault.STUCK, Fault.TRACKING})
 # With one of these, the station is not ready: either it is blind, or the ejector may not act on its verdicts.
-DISABLING = BLINDING | {Fault.IO, Fault.TRAVEL}
+DISABLING_FAULTS = BLINDING | {Fault.IO, Fault.TRAVEL}
 
 Probe = Callable[[], str | None]  # returns the cause of a fault, or None. Any thread may call it, so it must not block.
 
@@ -71,7 +71,7 @@ class Health:
 
     def is_ready_with(self, faults: Iterable[Fault]) -> bool:
         """Like `ready`, for a caller that has already polled the faults."""
-        return self.running and not self.changing and DISABLING.isdisjoint(faults) and not self.awaits_check()
+        return self.running and not self.changing and DISABLING_FAULTS.isdisjoint(faults) and not self.awaits_check()
 
     def _why_stuck(self) -> str | None:
         stuck = self.running and not self.is_awake

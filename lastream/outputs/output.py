@@ -172,7 +172,7 @@ class RecipeChange:
     number: int  # the run's first recipe is 1
     frame: int  # parts first seen in this frame or later are judged by it
     job: Job
-    is_whole: bool  # True for a changeover to a whole job, which ends the stream; False if only the recipe changes
+    is_changeover: bool  # True for a changeover to a whole job, which ends the stream; False if only the recipe changes
 
 
 @dataclass(frozen=True, slots=True)
@@ -245,7 +245,7 @@ class Output(ABC, Generic[Item]):
         return ""
 
 
-class Chore(Output[None]):
+class PeriodicTask(Output[None]):
     """A periodic task that needs a thread of its own and takes no messages. It does its work in `idle` and `close`."""
 
     def pick(self, message: Message) -> None:

@@ -13,10 +13,10 @@ from time import monotonic
 from typing import NamedTuple
 
 from lastream.config.sections import StorageSettings
-from lastream.outputs.output import Chore, Event
+from lastream.outputs.output import Event, PeriodicTask
 from lastream.outputs.quota_ledger import (
     MARK_END_BYTES,
-    Kind,
+    FileKind,
     Ledger,
     LedgerEntry,
     Storage,
@@ -31,8 +31,8 @@ from lastream.outputs.quota_ledger import (
     regular_file_status,
     size_of,
 )
-from lastream.outputs.run_folder import SEGMENT_FOLDERS, check_unused, parent_of, unwritable
-from lastream.system.files import delete_unless_open, free_mb, free_reserve
+from lastream.outputs.run_folder import SEGMENT_FOLDERS, check_unused, parent_of, unwritable_error
+from lastream.system.files import delete_unless_open, free_mb, release_reserved_space
 from lastream.values.errors import OutputError
 
 VIDEO_SHARE, LOG_SHARE = 0.05, 0.01  # the size of one segment, as a share of the quota
@@ -66,11 +66,11 @@ class Quota(Storage):
         # An open file is recognised by its inode, which no other file can get while it stays open.
         self._opened_status: dict[Path, os.stat_result] = {}
         self._released: deque[tuple[Path, os.stat_result | None]] = deque()  # closed, but not yet so in the ledger
-        self._last_audited_id = dict.fromkeys(Kind, 0)
+        self._last_audited_id = dict.fromkeys(FileKind, 0)
         for entry in ledger.unfinished():  # the files that were open when a run was killed
             if recovered := recover_after_kill(parent, entry):
-                if entry.kind == Kind.RECORD:
-                    free_reserve(path_of(parent, entry))
+                if entry.kind == FileKind.RECORD:
+                    release_reserved_space(path_of(parent, entry))
                 ledger.update(recovered)
             else:
                 ledger.forget([entry])
@@ -86,14 +86,14 @@ class Quota(Storage):
         with self._lock:
             self._ledger.forget_run(self._run_name)  # an earlier run may have had this folder's name
             for name in records:
-                self._add(folder / name, Kind.RECORD, size_of(folder / name), b"")
+                self._add(folder / name, FileKind.RECORD, size_of(folder / name), b"")
 
-    def segment_bytes(self, kind: Kind) -> float:
-        if kind is Kind.VIDEO:
+    def segment_bytes(self, kind: FileKind) -> float:
+        if kind is FileKind.VIDEO:
             return VIDEO_SHARE * self.limit_bytes
         return min(LOG_SHARE * self.limit_bytes, MAX_LOG_BYTES)
 
-    def claim(self, path: Path, kind: Kind, size: float, head: bytes) -> None:
+    def claim(self, path: Path, kind: FileKind, size: float, head: bytes) -> None:
         if os.path.lexists(path):
             raise FileExistsError(errno.EEXIST, f"{path.name} is there already")
         with self._lock:
@@ -124,7 +124,7 @@ class Quota(Storage):
     def finish(self) -> str | None:
         """Enforce the quota a last time and close the ledger. Call this once the outputs are closed."""
         try:
-            records = [path for path, file in self._open.items() if file.entry.kind == Kind.RECORD]
+            records = [path for path, file in self._open.items() if file.entry.kind == FileKind.RECORD]
             for path in records:
                 self.release(path)
             return self.enforce()
@@ -135,7 +135,7 @@ class Quota(Storage):
         with self._lock:
             self._ledger.close()
 
-    def _add(self, path: Path, kind: Kind, size: float, head: bytes) -> None:
+    def _add(self, path: Path, kind: FileKind, size: float, head: bytes) -> None:
         name = path.absolute().relative_to(self._folder.absolute()).as_posix()
         entry = self._ledger.add(self._run_name, name, self._run_id, kind, *mark_of(head))
         self._open[path] = _OpenFile(entry, disk_bytes(size))
@@ -166,7 +166,7 @@ class Quota(Storage):
         for path, (entry, counted_bytes) in self._open.items():
             status = self._status_if_ours(path)
             size = status.st_size if status else 0
-            if entry.kind != Kind.RECORD and entry.size < min(size, MARK_END_BYTES):
+            if entry.kind != FileKind.RECORD and entry.size < min(size, MARK_END_BYTES):
                 mark_end, mark = read_mark(path)
                 entry = entry._replace(size=mark_end, mark=mark)
                 self._ledger.update(entry)
@@ -174,7 +174,7 @@ class Quota(Storage):
 
     def _audit(self, count: int) -> None:
         """Compare the next `count` files of each kind with the disk, so that files a user removed stop counting."""
-        for kind in Kind:
+        for kind in FileKind:
             entries = self._ledger.oldest(kind, count, self._last_audited_id[kind])
             self._last_audited_id[kind] = entries[-1].id if len(entries) == count else 0
             for entry in entries:
@@ -182,7 +182,7 @@ class Quota(Storage):
                 if is_unchanged(path, entry):
                     continue
                 status = regular_file_status(path)
-                if kind is Kind.RECORD and status:  # a record that a user has edited still counts
+                if kind is FileKind.RECORD and status:  # a record that a user has edited still counts
                     self._ledger.update(as_finished(entry, status))
                 elif os.path.lexists(self._parent / os.fsdecode(entry.run)):
                     self._ledger.forget([entry])
@@ -196,12 +196,12 @@ class Quota(Storage):
         ledger_bytes = sum(map(size_of, self._ledger.files()))
         used_bytes = sum(finished_bytes.values()) + open_bytes + ledger_bytes
         excess_bytes = used_bytes + wanted_bytes - (1 - HEADROOM) * self.limit_bytes
-        for kind in (Kind.VIDEO, Kind.LOG, Kind.EVENTS, Kind.CROP):
+        for kind in (FileKind.VIDEO, FileKind.LOG, FileKind.EVENTS, FileKind.CROP):
             if finished_bytes[kind]:
                 excess_bytes -= self._delete_oldest(kind, excess_bytes)
         return excess_bytes <= 0
 
-    def _delete_oldest(self, kind: Kind, wanted_bytes: float) -> int:
+    def _delete_oldest(self, kind: FileKind, wanted_bytes: float) -> int:
         """Delete files of one kind until `wanted_bytes` are freed or none is left. Returns the bytes freed."""
         freed_bytes = 0
         last_id = 0
@@ -241,8 +241,8 @@ class Quota(Storage):
         return f"The disk has room for only {room_mb:,.0f} MB of the quota, so it will fill. Lower the quota."
 
     def _why_over_quota(self) -> str:
-        open_bytes = sum(file.counted_bytes for file in self._open.values() if file.entry.kind == Kind.RECORD)
-        record_bytes = self._ledger.costs()[Kind.RECORD] + open_bytes
+        open_bytes = sum(file.counted_bytes for file in self._open.values() if file.entry.kind == FileKind.RECORD)
+        record_bytes = self._ledger.costs()[FileKind.RECORD] + open_bytes
         verb = "alone exceed" if record_bytes > self.limit_bytes else "and the open files fill"
         return (
             f"Part records ({record_bytes / 1e6:,.1f} MB) {verb} the quota of {self.limit_bytes / 1e6:,g} MB. "
@@ -270,10 +270,10 @@ def open_quota(out: Path | None, settings: StorageSettings, source_name: str) ->
         ledger = Ledger(parent / f".lastream-{station_name(settings, source_name)}.sqlite", journal_bytes)
         return Quota(parent, ledger, limit_bytes)
     except OSError as error:
-        raise unwritable(parent, error) from error
+        raise unwritable_error(parent, error) from error
 
 
-class QuotaKeeper(Chore):
+class QuotaKeeper(PeriodicTask):
     """Enforces the quota on a thread of its own, and logs its warnings. It must be the last output to close."""
 
     name = "the quota's list"

@@ -34,7 +34,7 @@ MARK_END_BYTES = 16_384
 MARK_BYTES = 4096
 
 
-class Kind(IntEnum):
+class FileKind(IntEnum):
     """Kinds of file, in the order in which they are deleted. The numbers are stored."""
 
     VIDEO = 0
@@ -53,11 +53,11 @@ class OpenFile(Protocol):
 class Storage:
     """How an output tells the disk quota about its files. This base class has no quota, so it deletes nothing."""
 
-    def segment_bytes(self, kind: Kind) -> float:
+    def segment_bytes(self, kind: FileKind) -> float:
         """The size at which a growing file must be closed and a new one begun, so that old data can be deleted."""
         return math.inf
 
-    def claim(self, path: Path, kind: Kind, size: float, head: bytes) -> None:
+    def claim(self, path: Path, kind: FileKind, size: float, head: bytes) -> None:
         """Make room for a file that will start with `head` and grow to `size` bytes. Call this before creating it."""
 
     def opened(self, path: Path) -> None:
@@ -87,7 +87,7 @@ CREATE TABLE files (
 CREATE INDEX by_age ON files (kind, id);
 CREATE INDEX unfinished ON files (id) WHERE mtime_ns IS NULL;
 CREATE TABLE totals (kind INTEGER PRIMARY KEY, cost INTEGER);
-INSERT INTO totals VALUES {", ".join(f"({kind:d}, 0)" for kind in Kind)};
+INSERT INTO totals VALUES {", ".join(f"({kind:d}, 0)" for kind in FileKind)};
 CREATE TRIGGER added AFTER INSERT ON files
     BEGIN UPDATE totals SET cost = cost + new.cost WHERE kind = new.kind; END;
 CREATE TRIGGER removed AFTER DELETE ON files
@@ -129,7 +129,7 @@ class Ledger:
             self._db.close()
             raise
 
-    def add(self, run: bytes, name: str, run_id: str, kind: Kind, size: int, mark: bytes) -> LedgerEntry:
+    def add(self, run: bytes, name: str, run_id: str, kind: FileKind, size: int, mark: bytes) -> LedgerEntry:
         """Add an unfinished file, in place of any entry with the same path."""
         fields = (run, name, run_id, int(kind), size, None, mark, 0)
         with self._as_output_error(), self._db:
@@ -151,14 +151,14 @@ class Ledger:
     def unfinished(self) -> list[LedgerEntry]:
         return self._select("mtime_ns IS NULL")
 
-    def oldest(self, kind: Kind, count: int, after_id: int = 0) -> list[LedgerEntry]:
+    def oldest(self, kind: FileKind, count: int, after_id: int = 0) -> list[LedgerEntry]:
         """The `count` oldest finished files of a kind, among those with an id above `after_id`."""
         return self._select("kind = ? AND id > ? AND mtime_ns IS NOT NULL ORDER BY id LIMIT ?", kind, after_id, count)
 
-    def costs(self) -> dict[Kind, int]:
+    def costs(self) -> dict[FileKind, int]:
         """The bytes that the finished files of each kind take."""
         with self._as_output_error():
-            return {Kind(kind): cost for kind, cost in self._db.execute("SELECT kind, cost FROM totals")}
+            return {FileKind(kind): cost for kind, cost in self._db.execute("SELECT kind, cost FROM totals")}
 
     def files(self) -> tuple[Path, Path]:
         """The ledger's own files: the database and its write-ahead log."""
@@ -247,7 +247,7 @@ def may_delete(parent: Path, entry: LedgerEntry) -> bool:
     path = path_of(parent, entry)
     is_inside = parent in path.parents
     has_no_symlink = os.path.realpath(path) == str(path)
-    return entry.kind != Kind.RECORD and is_inside and has_no_symlink and is_unchanged(path, entry)
+    return entry.kind != FileKind.RECORD and is_inside and has_no_symlink and is_unchanged(path, entry)
 
 
 def recover_after_kill(parent: Path, entry: LedgerEntry) -> LedgerEntry | None:

@@ -14,7 +14,7 @@ from lastream.config.sections import RecordSettings
 from lastream.outputs.clock import CLOCK_SET
 from lastream.outputs.display import Display
 from lastream.outputs.output import Event, FrameReport, LateLossError, Message, Output, PartReport, TriggerReport
-from lastream.outputs.quota_ledger import NO_QUOTA, Kind, Storage
+from lastream.outputs.quota_ledger import NO_QUOTA, FileKind, Storage
 from lastream.outputs.segments import RAW_FOLDER, RAW_SUFFIX, pack
 from lastream.outputs.table import SegmentedFile
 from lastream.sources.opencv import configure_opencv
@@ -112,8 +112,8 @@ class RawFrames(_Recorder):
         super().__init__(settings, queue_share=1.0)
         self._folder = run_folder / RAW_FOLDER
         self._folder.mkdir()
-        limit_bytes = min(settings.segment_mb * 1e6, storage.segment_bytes(Kind.VIDEO))
-        self._segments = SegmentedFile(storage, Kind.VIDEO, limit_bytes)
+        limit_bytes = min(settings.segment_mb * 1e6, storage.segment_bytes(FileKind.VIDEO))
+        self._segments = SegmentedFile(storage, FileKind.VIDEO, limit_bytes)
 
     def write(self, item: FrameReport) -> None:
         require_free_space(self._folder, self._settings.min_free_mb)
@@ -141,7 +141,7 @@ class OverlayVideo(_Recorder):
         self._fps = fps / every
         self._frame_cycle = cycle(range(every))
         self._storage = storage
-        self._limit_bytes = min(settings.segment_mb * 1e6, storage.segment_bytes(Kind.VIDEO))
+        self._limit_bytes = min(settings.segment_mb * 1e6, storage.segment_bytes(FileKind.VIDEO))
         self._display = Display(title)
         configure_opencv()
         self._folder = run_folder.absolute() / OVERLAY_FOLDER  # FFmpeg would take a relative "a:b/" for a protocol
@@ -171,7 +171,7 @@ class OverlayVideo(_Recorder):
 
     def _open_segment(self, frame: int, shape: tuple[int, ...], first_bytes: int) -> "_VideoSegment":
         path = self._folder / f"{frame:010}.avi"
-        self._storage.claim(path, Kind.VIDEO, max(self._limit_bytes, AVI_HEADER_BYTES + first_bytes), b"RIFF")
+        self._storage.claim(path, FileKind.VIDEO, max(self._limit_bytes, AVI_HEADER_BYTES + first_bytes), b"RIFF")
         try:
             segment = _VideoSegment(path, shape, self._fps)
         except OutputError:

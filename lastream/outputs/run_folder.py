@@ -16,7 +16,7 @@ from pydantic import AliasPath, BaseModel, Field, ValidationError
 from lastream import __version__
 from lastream.config import Config, parse_config
 from lastream.config.version import Version
-from lastream.outputs.output import Chore
+from lastream.outputs.output import PeriodicTask
 from lastream.system.files import FileInUseError, write_atomically
 from lastream.values.errors import InputError, OutputError
 from lastream.values.part import Tally
@@ -55,7 +55,7 @@ def check_unused(folder: Path | None, names: Sequence[str] = RESULT_NAMES) -> No
             raise OutputError(f"Cannot write to {folder}: it is a file, not a folder.")
         taken = [name for name in names if (folder / name).exists()]
     except OSError as error:
-        raise unwritable(folder, error) from error
+        raise unwritable_error(folder, error) from error
     if taken:
         raise OutputError(f"{folder} already holds {taken[0]}, and results are never overwritten. Give another --out.")
 
@@ -68,7 +68,7 @@ def create(folder: Path | None, label: str) -> Path:
             return _new_folder(f"{datetime.now():%Y%m%d-%H%M%S}-{label}")
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise unwritable(folder or DEFAULT_PARENT.absolute(), error) from error
+        raise unwritable_error(folder or DEFAULT_PARENT.absolute(), error) from error
     return folder
 
 
@@ -77,7 +77,7 @@ def parent_of(folder: Path | None) -> Path:
     return Path(os.path.realpath(folder)).parent if folder else DEFAULT_PARENT
 
 
-def unwritable(folder: Path | None, error: OSError) -> OutputError:
+def unwritable_error(folder: Path | None, error: OSError) -> OutputError:
     """The error to show the user for a failed write to the folder."""
     if isinstance(error, FileInUseError):
         return OutputError(f"Cannot write {error.filename}: {error.strerror}. Close it, and repeat the command.")
@@ -140,7 +140,7 @@ def write_manifest(folder: Path, fields: Mapping[str, object], replace: bool = F
     except OSError as error:
         if replace:
             raise OutputError(f"Cannot update {folder / name}: {error.strerror}.") from error
-        raise unwritable(folder, error) from error
+        raise unwritable_error(folder, error) from error
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
@@ -203,7 +203,7 @@ def read_run(folder: Path) -> tuple[PastRun, Config]:
     return past, parse_config(past.config, str(origin))
 
 
-class DiskSync(Chore):
+class DiskSync(PeriodicTask):
     """Flushes the records to the disk, so that a power cut loses only about a second of them.
 
     It has a thread of its own because a sync can take long, and must not hold up the rows of parts.csv.

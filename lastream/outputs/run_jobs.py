@@ -14,10 +14,10 @@ from lastream.config.job import Job
 from lastream.config.version import SUFFIX, Version, read_version, version_id_in
 from lastream.inspection.check import CheckFunction
 from lastream.outputs.output import LotChange, Message, RecipeChange
-from lastream.outputs.quota_ledger import NO_QUOTA, Kind, Storage
+from lastream.outputs.quota_ledger import NO_QUOTA, FileKind, Storage
 from lastream.outputs.run_folder import MAX_MANIFEST_BYTES, read_run
-from lastream.outputs.table import Table, boolean, literal
-from lastream.outputs.table_reader import unguarded
+from lastream.outputs.table import Table, boolean, text_cell
+from lastream.outputs.table_reader import text_of_cell
 from lastream.system.files import write_atomically
 from lastream.values.errors import InputError
 
@@ -51,13 +51,13 @@ class RecipesTable(Table[RecipeChange]):
         if name not in self._saved:
             self._save(job.version, self._folder / name)
             self._saved.add(name)
-        job_cells = (job.id, job.number or "", literal(job.name))
-        self.append([(item.number, item.frame, *job_cells, boolean(item.is_whole), job.version.labels_id)])
+        job_cells = (job.id, job.number or "", text_cell(job.name))
+        self.append([(item.number, item.frame, *job_cells, boolean(item.is_changeover), job.version.labels_id)])
 
     def _save(self, version: Version, path: Path) -> None:
         content = version.as_file()
         self._folder.mkdir(exist_ok=True)
-        self._storage.claim(path, Kind.RECORD, len(content), b"")
+        self._storage.claim(path, FileKind.RECORD, len(content), b"")
         try:
             write_atomically(path, content)
         finally:
@@ -80,7 +80,7 @@ class LotsTable(Table[LotChange]):
         return message if isinstance(message, LotChange) else None
 
     def write(self, item: LotChange) -> None:
-        self.append([(item.frame, None if item.lot is None else literal(item.lot), item.shift_check_parts)])
+        self.append([(item.frame, None if item.lot is None else text_cell(item.lot), item.shift_check_parts)])
 
 
 class _LoadedVersion(NamedTuple):
@@ -88,7 +88,7 @@ class _LoadedVersion(NamedTuple):
     frame: int
     version: Version
     job_number: int
-    is_whole: bool
+    is_changeover: bool
 
 
 def jobs_of_run(folder: Path) -> dict[int, Version]:
@@ -101,11 +101,11 @@ def read_changes(folder: Path, checks: Sequence[CheckFunction] = ()) -> list[Rec
     changes: list[RecipeChange | LotChange] = []
     for loaded in _loaded_versions(folder)[1:]:
         job = Job(loaded.version, checks, number=loaded.job_number)
-        changes.append(RecipeChange(loaded.recipe, loaded.frame, job, loaded.is_whole))
+        changes.append(RecipeChange(loaded.recipe, loaded.frame, job, loaded.is_changeover))
     with _reading_rows(folder / LOTS_FILE) as rows:
         for row in rows:
             parts = int(row["shift_check_parts"]) if row["shift_check_parts"] else None
-            lot = unguarded(row["lot"]) if parts is None else None
+            lot = text_of_cell(row["lot"]) if parts is None else None
             changes.append(LotChange(int(row["frame"]), lot, parts))
     return sorted(changes, key=lambda change: change.frame)
 
@@ -128,12 +128,12 @@ def _loaded_versions(folder: Path) -> list[_LoadedVersion]:
         for row in rows:
             if "job_id" in row:
                 stored = config_of(version_id_in(row["job_id"]), row.get("labels_id") or "")
-                version = Version(stored, unguarded(row["job_name"]))
+                version = Version(stored, text_of_cell(row["job_name"]))
                 job_number = int(row["job"] or 0)
-                is_whole = row["changeover"] == "true"
+                is_changeover = row["changeover"] == "true"
             else:
-                version, job_number, is_whole = _read_format_2_row(row, loaded[-1], folder / RECIPES_FILE)
-            loaded.append(_LoadedVersion(int(row["recipe"]), int(row["frame"]), version, job_number, is_whole))
+                version, job_number, is_changeover = _read_format_2_row(row, loaded[-1], folder / RECIPES_FILE)
+            loaded.append(_LoadedVersion(int(row["recipe"]), int(row["frame"]), version, job_number, is_changeover))
     return loaded
 
 
@@ -142,11 +142,13 @@ def _read_format_2_row(row: dict[str, str], previous: _LoadedVersion, path: Path
 
     Such a row holds its recipe as JSON and, after a changeover, the rest of its job.
     """
-    is_whole = bool(row.get("config"))
-    other_sections = json.loads(row["config"]) if is_whole else previous.version.config.model_dump(exclude={"part"})
+    is_changeover = bool(row.get("config"))
+    other_sections = (
+        json.loads(row["config"]) if is_changeover else previous.version.config.model_dump(exclude={"part"})
+    )
     config = parse_config(other_sections | {"part": json.loads(row["part"])}, str(path))
-    if is_whole:
-        return Version(config, unguarded(row["job_name"])), int(row["job"]), True
+    if is_changeover:
+        return Version(config, text_of_cell(row["job_name"])), int(row["job"]), True
     return Version(config, previous.version.name), previous.job_number, False
 
 

@@ -9,8 +9,8 @@ from time import perf_counter_ns
 from typing import NamedTuple
 
 from lastream.outputs.output import DisplayStamp, Event, FrameReport, Message, PartReport, TriggerReport
-from lastream.outputs.quota_ledger import NO_QUOTA, Kind, Storage
-from lastream.outputs.table import SOURCE, Row, Table, boolean, csv_text, decimal, literal
+from lastream.outputs.quota_ledger import NO_QUOTA, FileKind, Storage
+from lastream.outputs.table import SOURCE, Row, Table, boolean, csv_text, decimal, text_cell
 from lastream.pipeline.timing import DEFERRED_STAGES, STAGES
 from lastream.values import trigger
 from lastream.values.geometry import Circle
@@ -41,7 +41,7 @@ def _cell(column: str, value: float | str | None) -> str:
     if isinstance(value, bool):
         return boolean(value)
     if isinstance(value, str):
-        return literal(value)
+        return text_cell(value)
     if isinstance(value, int):
         return str(value)
     return decimal(value, decimals_of(column))
@@ -63,7 +63,7 @@ class RecordsTable(Table[tuple[Row, threading.Event]]):
 
     def _queue_item(self, report: PartReport | TriggerReport, cells: Row) -> tuple[Row, threading.Event]:
         """The row, and the flag to set once it is written. The report is not queued, or its pictures would pile up."""
-        row = (literal(report.source), *cells) if self._with_source else cells
+        row = (text_cell(report.source), *cells) if self._with_source else cells
         return row, report.stored
 
     def write(self, item: tuple[Row, threading.Event]) -> None:
@@ -225,7 +225,7 @@ class EventsTable(Table[Event]):
 
     name = "events.csv"
     unit = "events"
-    kind = Kind.EVENTS
+    kind = FileKind.EVENTS
     columns = ("time_utc", "after_frame", "kind", "blind_s", "message")
 
     def pick(self, message: Message) -> Event | None:
@@ -233,4 +233,4 @@ class EventsTable(Table[Event]):
 
     def write(self, item: Event) -> None:
         time_utc = item.at.isoformat(timespec="milliseconds")
-        self.append([(time_utc, item.frame, item.kind, decimal(item.blind_s, 3), literal(item.message))])
+        self.append([(time_utc, item.frame, item.kind, decimal(item.blind_s, 3), text_cell(item.message))])

@@ -5,9 +5,9 @@ from pathlib import Path
 from lastream.outputs.display import draw_still
 from lastream.outputs.output import Message, Output, StillReport
 from lastream.outputs.run_tables import CirclesTable
-from lastream.outputs.table import SOURCE, Row, Table, decimal, literal
+from lastream.outputs.table import SOURCE, Row, Table, decimal, text_cell
 from lastream.sources.images import ImageFile
-from lastream.system.files import claim_png, write_png
+from lastream.system.files import create_unique_png, write_png
 
 MAX_STEM_LENGTH = 50  # characters, so that a file's name stays under 255 bytes
 
@@ -22,7 +22,7 @@ class StillCirclesTable(Table[list[Row]]):
     def pick(self, message: Message) -> list[Row] | None:
         if not isinstance(message, StillReport):
             return None
-        source = literal(str(message.picture))
+        source = text_cell(str(message.picture))
         pairs = zip(message.result.track_ids, message.result.circles, strict=True)
         ordered = sorted(pairs, key=lambda pair: (pair[0] or 0, -pair[1].radius))
         return [(source, part_id, *map(decimal, (c.x, c.y, c.radius, c.score))) for part_id, c in ordered]
@@ -42,7 +42,7 @@ class StillOverlays(Output[StillReport]):
     @classmethod
     def claim(cls, run_folder: Path, picture: ImageFile) -> Path:
         """Reserve the file for a picture's overlay. Two pictures with the same name get different files."""
-        return claim_png(run_folder / cls.name, picture.stem[:MAX_STEM_LENGTH])
+        return create_unique_png(run_folder / cls.name, picture.stem[:MAX_STEM_LENGTH])
 
     def pick(self, message: Message) -> StillReport | None:
         return message if isinstance(message, StillReport) else None

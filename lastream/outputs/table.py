@@ -15,7 +15,7 @@ from itertools import count
 from pathlib import Path
 
 from lastream.outputs.output import Item, Output
-from lastream.outputs.quota_ledger import NO_QUOTA, Kind, Storage
+from lastream.outputs.quota_ledger import NO_QUOTA, FileKind, Storage
 from lastream.system.files import RecordFile
 
 Row = Sequence[object]
@@ -27,7 +27,7 @@ class Table(Output[Item]):
     """A CSV table of the run folder. It is one file or, if `storage` has a quota, a folder of segments."""
 
     columns: tuple[str, ...]
-    kind = Kind.LOG
+    kind = FileKind.LOG
     keeps_failed = True
     reserve_bytes = 0  # disk space to allocate ahead on Linux, so that rows can still be written to a full disk
     leaves_header_open = False  # the header is written without its line end, so that more columns can be appended
@@ -77,7 +77,7 @@ def boolean(value: bool) -> str:
     return "true" if value else "false"
 
 
-def literal(text: str) -> str:
+def text_cell(text: str) -> str:
     """A cell for a user's text. If a spreadsheet would run the text as a formula, it gets an apostrophe in front."""
     # Leading apostrophes are skipped, so that a reader can tell the one added here from the user's own.
     is_formula = text.lstrip("'").lstrip().startswith(("=", "+", "-", "@"))
@@ -95,7 +95,7 @@ class SegmentedFile:
     Each starts with `header`, and holds as many whole records as fit in `limit_bytes`, but at least one.
     """
 
-    def __init__(self, storage: Storage, kind: Kind, limit_bytes: float, header: bytes = b"") -> None:
+    def __init__(self, storage: Storage, kind: FileKind, limit_bytes: float, header: bytes = b"") -> None:
         self._storage, self._kind, self._limit_bytes, self._header = storage, kind, limit_bytes, header
         self.file: RecordFile | None = None
 

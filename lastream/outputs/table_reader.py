@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from lastream.outputs.table import literal, segment_folder
+from lastream.outputs.table import segment_folder, text_cell
 from lastream.values.errors import InputError
 
 Cells = dict[str, str]
@@ -29,9 +29,9 @@ def table_files(run: Path, name: str) -> list[Path]:
     return [run / name] if segments is None else segments
 
 
-def unguarded(cell: str) -> str:
-    """Undo `literal`: remove the apostrophe that keeps a spreadsheet from running a user's text as a formula."""
-    return cell[1:] if literal(cell[1:]) == cell else cell
+def text_of_cell(cell: str) -> str:
+    """Undo `text_cell`: remove the apostrophe that keeps a spreadsheet from running a user's text as a formula."""
+    return cell[1:] if text_cell(cell[1:]) == cell else cell
 
 
 def has_rotated(run: Path, name: str) -> bool:
@@ -42,7 +42,7 @@ def has_rotated(run: Path, name: str) -> bool:
     return not segments or int(segments[-1].stem) != len(segments)
 
 
-def whole_from(run: Path, name: str) -> float:
+def first_complete_frame(run: Path, name: str) -> float:
     """The first frame from which a table with a `frame` column is complete. It is infinite if no row is left."""
     if not has_rotated(run, name):
         return 0

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from lastream.values.batch import Batch
 from lastream.values.part import PartKind, Tally
 
-MOST_KEPT = 100  # the pairs of job and lot whose totals are kept; an older pair starts from 0 if it is used again
+MAX_KEPT_LOTS = 100  # the pairs of job and lot whose totals are kept; an older pair starts from 0 if it is used again
 
 
 class JobLot(NamedTuple):
@@ -62,7 +62,7 @@ class Totals:
         self.set_batch(key, self.batch_of(key), now_unix_s)
         entered = self.by_lot.pop(key)
         others = [(other, totals) for other, totals in self.by_lot.items() if not totals.is_empty]
-        self.by_lot = dict([*others, (key, entered)][-MOST_KEPT:])
+        self.by_lot = dict([*others, (key, entered)][-MAX_KEPT_LOTS:])
 
     def add_part(self, key: JobLot, kind: PartKind, now_unix_s: float) -> None:
         totals = self._get_or_new(key, now_unix_s)

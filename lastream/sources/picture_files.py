@@ -50,13 +50,13 @@ def split_folder(folder: Path) -> tuple[list[Path], list[Path]]:
 def list_images(folder: Path) -> list[Path]:
     """Return a folder's picture files, and warn of its other entries. Raises SourceError if it has no picture."""
     pictures, others = split_folder(folder)
-    name_unread(folder, others)
+    warn_of_unread(folder, others)
     if not pictures:
         raise SourceError(f"The folder {folder} holds no images ({FORMATS}).")
     return pictures
 
 
-def name_unread(folder: Path, entries: list[Path]) -> None:
+def warn_of_unread(folder: Path, entries: list[Path]) -> None:
     """Log a warning that names the entries which are not read. Every command prints such warnings."""
     if entries:
         _log.warning("Not read in %s: %s.", folder, _names(entries))

@@ -115,7 +115,7 @@ class NestSource(SimulatedSource):
             self._start_clock()
         while not (self.unwanted or self._feeder.has_ended(LAST_STAY_S)):
             self.answered_s = time.perf_counter()
-            self.follow_settings()
+            self.apply_exposure_change()
             if self._feeder.is_used_up:
                 time.sleep(TRIGGER_WAIT_S)
             elif self._shutter.wait(TRIGGER_WAIT_S):

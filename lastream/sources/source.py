@@ -157,12 +157,12 @@ class Source(ABC):
         return []
 
     def change_exposure(self, settings: SourceSettings) -> Future[None]:
-        """Ask for another exposure and gain, from any thread. The future is done once `follow_settings` has run."""
+        """Ask for another exposure and gain, from any thread. `apply_exposure_change` completes the future."""
         applied = Future[None]()
         self._exposure_request = settings, applied
         return applied
 
-    def follow_settings(self) -> None:
+    def apply_exposure_change(self) -> None:
         """Apply the latest `change_exposure`, if there is one. The thread that reads the source calls this."""
         request = self._exposure_request
         if request is None:

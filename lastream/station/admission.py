@@ -17,7 +17,7 @@ from lastream.config.loading import is_look, load_version, named_files
 from lastream.config.revision import Revision, products_using_look, require_job_file
 from lastream.config.version import NON_VERDICT_SECTIONS, KeyPath, Version, is_version_file
 from lastream.inspection.check import CheckFunction
-from lastream.station.challenge import describe_new_escapes, known_pictures, new_escapes
+from lastream.station.challenge import challenge_pictures, describe_new_escapes, new_escapes
 from lastream.station.stills import Still
 from lastream.values.errors import ConfigError, InputError, LastreamError, OutputError
 
@@ -125,7 +125,7 @@ def require_no_new_escape(old: Version, new: Job, more_bad: Sequence[Still] = ()
     bad = list(more_bad)
     try:
         for folder in sorted(folders):
-            bad += known_pictures(Path(folder), "bad")
+            bad += challenge_pictures(Path(folder), "bad")
         escapes = new_escapes(Job(old, new.own_checks), new, bad) if bad else []
     except LastreamError as error:
         raise NewEscapeError(f"The change cannot be tried on the known bad parts. {error}") from None

@@ -31,7 +31,7 @@ class Escape(NamedTuple):
         return _covers(self.part, other.part) if self.part and other.part else True
 
 
-def known_pictures(path: Path, kind: str) -> list[ImageFile]:
+def challenge_pictures(path: Path, kind: str) -> list[ImageFile]:
     """List a folder of pictures, or one picture. `kind` is "good" or "bad". Raises InputError if there is none."""
     try:
         if not path.exists():

@@ -16,12 +16,12 @@ from lastream.outputs.output import Event, LotChange, Message, Output, RecipeCha
 from lastream.outputs.run_folder import read_manifest
 from lastream.outputs.run_jobs import LOTS_FILE, RECIPES_FILE
 from lastream.outputs.run_tables import TRIGGERS_FILE, PartsTable
-from lastream.outputs.table_reader import Cells, read_table, unguarded
+from lastream.outputs.table_reader import Cells, read_table, text_of_cell
 from lastream.outputs.totals import JobLot, Totals
 from lastream.station.shift_check import CheckRecord, ShiftCheck
 from lastream.station.state_file import OpenRun, StateFile, StationState
 from lastream.system.files import delete_abandoned_drafts
-from lastream.system.scheduling import stand_aside
+from lastream.system.scheduling import wait_for_live_frame
 from lastream.values.batch import Batch
 from lastream.values.errors import InputError
 from lastream.values.part import PartKind
@@ -49,7 +49,7 @@ class _RowCounter:
         for table in self.counted_bytes:
             for row in self._new_rows(table):
                 self._count(table, row)
-                stand_aside()
+                wait_for_live_frame()
 
     def sync(self) -> None:
         """Flush the tables, so that a power cut cannot lose rows that are in the saved totals. Raises OSError."""
@@ -59,7 +59,7 @@ class _RowCounter:
 
     def _count(self, table: str, row: Cells) -> None:
         job_name = self.job_names.get(int(row.get("recipe") or 1), "")
-        key = JobLot(job_name, row["job_id"], unguarded(row["lot"]))
+        key = JobLot(job_name, row["job_id"], text_of_cell(row["lot"]))
         kind = _kind_of(row)
         if table == TRIGGERS_FILE:
             self.totals.add_trigger(key, kind, time())
@@ -110,10 +110,10 @@ def _kind_of(row: Cells) -> PartKind:
         crossed=row.get("crossed") != "false",
         verdict=row.get("verdict"),
         reasons=tuple(row.get("reasons", "").split()),
-        class_name=None if row.get("piece_of") else unguarded(row.get("class", "")),
+        class_name=None if row.get("piece_of") else text_of_cell(row.get("class", "")),
         shift_check=row.get("shift_check") == "true",
         lane=int(row["lane"]) if row.get("lane") else None,
-        grade=unguarded(row.get("grade", "")),
+        grade=text_of_cell(row.get("grade", "")),
         fills_batch=row.get("fills_batch") == "true",
     )
 
@@ -147,10 +147,10 @@ def _with_last_rows(state: StationState, run: OpenRun, parent: Path, warn: Calla
         if read_manifest(counter.folder).get("run_id") != state.run_id:
             raise ValueError("it holds another run now")
         for row in _rows_if_any(counter.folder, RECIPES_FILE):
-            counter.job_names[int(row["recipe"])] = unguarded(row["job_name"])
+            counter.job_names[int(row["recipe"])] = text_of_cell(row["job_name"])
         for row in _rows_if_any(counter.folder, LOTS_FILE):
             if not row["shift_check_parts"]:
-                in_force = in_force._replace(lot=unguarded(row["lot"]))
+                in_force = in_force._replace(lot=text_of_cell(row["lot"]))
         counter.count_new_rows()
     except (InputError, OSError, ValueError, LookupError, TypeError) as error:
         counter.totals.mark_partial(in_force, time())

@@ -17,7 +17,7 @@ from pathlib import Path
 from lastream.config.history import History
 from lastream.outputs.controls import Controls, ReloadAnswer
 from lastream.system.files import write_atomically
-from lastream.system.scheduling import spare_the_core, stand_aside
+from lastream.system.scheduling import use_batch_scheduling, wait_for_live_frame
 from lastream.values.errors import InputError, OutputError
 
 REQUEST_SUFFIX = ".request"
@@ -43,9 +43,9 @@ class ReloadListener:
         self._closed.set()
 
     def _listen(self) -> None:
-        spare_the_core()
+        use_batch_scheduling()
         while not self._closed.wait(POLL_S):
-            stand_aside()
+            wait_for_live_frame()
             job_file = self._controls.job_file
             requests = _requests_for(job_file)
             if job_file == self._job_file:

@@ -96,13 +96,13 @@ def run(
             report_event(event)
         return station.done.wait(POLL_S) or bool(stop and stop.is_set())
 
-    summary = attend_to_end(station, attend, started.save_totals)
+    summary = run_until_done(station, attend, started.save_totals)
     attend()  # reports the events that came while the outputs closed
     started.raise_failure(summary)
     return replace(summary, folder=started.folder)
 
 
-def attend_to_end(station: Station, attend: Callable[[], bool], on_end: Callable[[Summary], None]) -> Summary:
+def run_until_done(station: Station, attend: Callable[[], bool], on_end: Callable[[Summary], None]) -> Summary:
     """Start the station, and call `attend` on this thread until it returns True. Return the run's summary.
 
     `attend` must block briefly in each call. Even if it raises, the station is finished and `on_end` is called.

@@ -12,7 +12,7 @@ from lastream.config.job import Job
 from lastream.outputs.controls import CheckState, CheckStatus, JobState
 from lastream.outputs.health import Fault
 from lastream.outputs.link import LinkContext
-from lastream.outputs.output import Chore, Event, LotChange, Message, PartReport, RecipeChange, TriggerReport
+from lastream.outputs.output import Event, LotChange, Message, PartReport, PeriodicTask, RecipeChange, TriggerReport
 from lastream.pipeline.decision import counts_towards_check
 from lastream.values.part import Part
 from lastream.values.trigger import Trigger
@@ -52,7 +52,7 @@ class _RunningCheck:
     escapes: int = 0
 
 
-class ShiftCheck(Chore):
+class ShiftCheck(PeriodicTask):
     """An output that follows the start-of-shift check, and keeps the station from being ready until it has passed.
 
     It must be the station's first output, so that its fault is set before another output gets a bad part's PASS.
@@ -76,7 +76,7 @@ class ShiftCheck(Chore):
         self._mark_next: Callable[[int], None] | None = None
         self._controls.check = self.status
         self._health.watch(Fault.SHIFT_CHECK, lambda: self.record.failure or None)
-        self._health.awaits_check = lambda: self.status().state.holds_back
+        self._health.awaits_check = lambda: self.status().state.blocks_ready
 
     def take_commands(self, mark_next: Callable[[int], None]) -> None:
         """Let the controls begin and cancel checks. `mark_next(n)` marks the next n parts as known to be bad."""
@@ -126,7 +126,7 @@ class ShiftCheck(Chore):
             self._count_judged(message.trigger, f"trigger {message.trigger.frame}")
         elif isinstance(message, RecipeChange):
             self._job = message.job
-            if message.is_whole:
+            if message.is_changeover:
                 self._cancel_running("the job was changed")
         elif isinstance(message, LotChange) and message.shift_check_parts:
             self._start_running(message.shift_check_parts, message.frame)
@@ -136,7 +136,7 @@ class ShiftCheck(Chore):
     def idle(self) -> None:
         """Report why the station is not ready, once each time that a check becomes due."""
         state = self.status().state
-        if not (state.holds_back and self._is_enforced):
+        if not (state.blocks_ready and self._is_enforced):
             self._due_reported_for = ""
         elif state is not CheckState.RUNNING and self._health.running and self._due_reported_for != self._job.id:
             self._due_reported_for = self._job.id

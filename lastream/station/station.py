@@ -150,7 +150,7 @@ class Station:
 
     def change_recipe(self, job: Job) -> None:
         """Change the recipe between two frames, from any thread. Parts in view finish on the old recipe."""
-        self._changes.append(RecipeChange(0, 0, job, is_whole=False))
+        self._changes.append(RecipeChange(0, 0, job, is_changeover=False))
 
     def begin_lot(self, lot: str) -> None:
         """Begin a lot between two frames, from any thread."""
@@ -245,7 +245,7 @@ class Station:
             if self._next_job:
                 job, taken = self._next_job
                 self._next_job = None
-                self._apply_job_change(RecipeChange(0, 0, job, is_whole=True), self._next_index)
+                self._apply_job_change(RecipeChange(0, 0, job, is_changeover=True), self._next_index)
                 taken.set_result(None)
             if not self.pause.wait(POLL_S):
                 continue
@@ -339,14 +339,14 @@ class Station:
         pipeline = self._pipeline
         job = change.job
         old_config = pipeline.config
-        if change.is_whole:
+        if change.is_changeover:
             self._publish_parts(pipeline.finish())
             pipeline.change_job(job)
         else:
             pipeline.change_recipe(job)
         self.controls.job_id = job.id
         self._publish(replace(change, number=pipeline.recipe_number, frame=index))
-        if change.is_whole and any(pending.shift_check_parts for pending in self._pending_lot_changes):
+        if change.is_changeover and any(pending.shift_check_parts for pending in self._pending_lot_changes):
             self._queue_lot_change(LotChange(index, shift_check_parts=0), index)  # a changeover ends a check
         if job.number != self._job_number:
             self._job_number = job.number

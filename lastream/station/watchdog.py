@@ -87,7 +87,7 @@ class _Connection:
                 image = frame.image.copy() if source.reuses_buffer else frame.image
                 on_frame(self, replace(frame, image=image, captured_ns=arrived_ns))
                 self.frames += 1
-                source.follow_settings()
+                source.apply_exposure_change()
                 for event in source.take_events():
                     on_event(event)
         except Exception as error:

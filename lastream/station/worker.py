@@ -8,7 +8,7 @@ from time import monotonic
 from typing import Generic
 
 from lastream.outputs.output import Event, Item, LateLossError, Message, Output
-from lastream.system.scheduling import spare_the_core, stand_aside
+from lastream.system.scheduling import use_batch_scheduling, wait_for_live_frame
 from lastream.values.errors import OutputError
 
 IDLE_S = 0.25
@@ -136,13 +136,13 @@ class Worker(Generic[Item]):
         return not self._retrying and (len(self._queue) >= READ_AHEAD or not self._has_room(size))
 
     def _work(self) -> None:
-        spare_the_core()
+        use_batch_scheduling()
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._queue or self._closing, IDLE_S)
                 closing = self._closing
                 has_item = bool(self._queue)
-            stand_aside()
+            wait_for_live_frame()
             if has_item and self._write_head():
                 continue
             if closing:

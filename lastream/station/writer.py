@@ -103,7 +103,7 @@ class RunWriter:
         try:
             yield
         except OSError as error:
-            raise run_folder.unwritable(self.folder, error) from error
+            raise run_folder.unwritable_error(self.folder, error) from error
 
     def _save_manifest(self) -> None:
         run_folder.write_manifest(self.folder, self._manifest, replace=True)

@@ -72,11 +72,11 @@ class RecordFile:
 
     def close(self) -> None:
         if self._reserved_to and not self._file.closed:
-            free_reserve(self._file.fileno())
+            release_reserved_space(self._file.fileno())
         self._file.close()
 
 
-def free_reserve(file: Path | int) -> None:
+def release_reserved_space(file: Path | int) -> None:
     """Give back the disk space that is reserved beyond a file's end."""
     with suppress(OSError):
         os.truncate(file, os.stat(file).st_size)  # noqa: PTH116 - it may be a descriptor
@@ -152,7 +152,7 @@ def require_free_space(folder: Path, min_free_mb: float) -> None:
         raise OutputError(f"the disk has {int(free):,} MB free, under record.min_free_mb ({min_free_mb:,.0f})")
 
 
-def claim_png(folder: Path, stem: str) -> Path:
+def create_unique_png(folder: Path, stem: str) -> Path:
     """Create an empty file with the first free name of STEM.png, STEM-2.png and so on, and return its path."""
     path = folder / f"{stem}.png"
     attempt = 1

@@ -10,7 +10,7 @@ from contextlib import AbstractAsyncContextManager, suppress
 from ipaddress import ip_address
 from typing import Any
 
-from lastream.system.scheduling import spare_the_core
+from lastream.system.scheduling import use_batch_scheduling
 
 PORT_IN_USE = "Address already in use"
 
@@ -77,7 +77,7 @@ class ServerThread:
         self, serving: AbstractAsyncContextManager[object], started: Future[asyncio.AbstractEventLoop]
     ) -> None:
         if not self._is_urgent:
-            spare_the_core()
+            use_batch_scheduling()
         try:
             await serving.__aenter__()
         except Exception as error:  # the thread that waits for the start raises it

@@ -33,7 +33,7 @@ class RightOfWay:
 
     @contextmanager
     def claim(self) -> Iterator[None]:
-        """Make `stand_aside` block in other threads. The processing thread holds this while it works on a frame."""
+        """Make `wait_for_live_frame` block in other threads. The processing thread holds this during each frame."""
         self._claimed_s = perf_counter()
         if self._claimed_share < MAX_CLAIMED_SHARE:
             self._free.clear()
@@ -46,7 +46,7 @@ class RightOfWay:
             self._claimed_share = share + SHARE_DECAY * (self._claimed_share - share)
             self._released_s = now_s
 
-    def stand_aside(self) -> None:
+    def wait_for_live_frame(self) -> None:
         """Wait while there is a claim. Other threads call this before a piece of work."""
         if not self._free.is_set():
             self._free.wait(self._claimed_s + MAX_WAIT_S - perf_counter())
@@ -54,10 +54,10 @@ class RightOfWay:
 
 _right_of_way = RightOfWay()  # one for the process, as there is one GIL
 claim = _right_of_way.claim
-stand_aside = _right_of_way.stand_aside
+wait_for_live_frame = _right_of_way.wait_for_live_frame
 
 
-def spare_the_core() -> None:
+def use_batch_scheduling() -> None:
     """On Linux, make the calling thread wait for a core when it wakes, instead of preempting the processing thread.
 
     Its priority stays normal: a thread that is starved while it holds the GIL would delay the results too.

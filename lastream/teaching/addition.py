@@ -84,7 +84,7 @@ def add_parts(footage: Footage, job: JobSpec, bad: Sequence[Still], deep: bool, 
         job_name = str(job)
         unsaved_looks = {}
     looks = _looks_to_add_to(config, origin, job_name, deep)
-    frontend.get_ready(config, may_watch=False)
+    frontend.prepare(config, may_watch=False)
     strays = _add_to_nearest_size(list(looks.values()), footage.stills, config)
     warnings = [f"Not added, as {stray.why}: {stray.name}. If it is good, teach afresh." for stray in strays]
     added = sum(look.added for look in looks.values())

@@ -14,7 +14,7 @@ from lastream.calibration.result import CalibrationResult
 from lastream.config.job import JobSpec
 from lastream.sources.simulated import SimulatedSource
 from lastream.station.stills import Snapshot, Still, frame_of
-from lastream.teaching.defaults import LEAST_MM, LIVE_FRAMES, MAX_MM
+from lastream.teaching.defaults import LIVE_FRAMES, MAX_MM, MIN_MM
 from lastream.teaching.footage import Footage, Picture, SourceSpec, frames_of, names_a_picture, stills_of
 from lastream.teaching.frontend import Frontend
 from lastream.teaching.given_job import CalibrationSpec, GivenJob, calibration_settings
@@ -70,8 +70,8 @@ def calibrate(
     """
     frontend = frontend or Frontend()
     with errors_worded_by(frontend.reword):
-        _require_mm(LEAST_MM, outer_mm=outer_mm, inner_mm=inner_mm, pitch_mm=pitch_mm)
-        _require_mm(LEAST_MM, camera_distance_mm=camera_distance_mm)
+        _require_mm(MIN_MM, outer_mm=outer_mm, inner_mm=inner_mm, pitch_mm=pitch_mm)
+        _require_mm(MIN_MM, camera_distance_mm=camera_distance_mm)
         _require_mm(0, board_height_mm=board_height_mm, part_height_mm=part_height_mm)
         if outer_mm is not None:
             board_arguments = {"chessboard": chessboard, "dots": dots, "pitch_mm": pitch_mm, "belt": belt}
@@ -122,7 +122,7 @@ def _from_master(
     if isinstance(source, str | os.PathLike) and names_a_picture(os.fspath(source)):
         source = [source]  # one picture cannot be opened as a stream
     footage = Footage(source, stream=True, max_frames=max_frames)
-    frontend.get_ready(config, may_watch=False)
+    frontend.prepare(config, may_watch=False)
     with footage.open(config) as opened:
         is_endless = opened.live or (opened.frame_count is None and isinstance(opened, SimulatedSource))
         if max_frames is None and is_endless:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from lastream.config import Config
 from lastream.kernels.loading import kernel_groups, load_kernels
 from lastream.sources import Source
-from lastream.station.runner import POLL_S, attend_to_end
+from lastream.station.runner import POLL_S, run_until_done
 from lastream.station.station import Station
 from lastream.values.errors import LastreamError, SourceError
 from lastream.values.wording import in_python_terms
@@ -37,7 +37,7 @@ class Frontend:
         """Report a picture that could not be used. The work goes on without it."""
         self.warn(str(error))
 
-    def get_ready(self, config: Config, may_watch: bool) -> None:
+    def prepare(self, config: Config, may_watch: bool) -> None:
         """Load the kernels, before any camera opens. `may_watch` says whether there is a stream to show."""
         load_kernels(kernel_groups(config.detector.method, gauging=True), self.note)
 
@@ -46,7 +46,7 @@ class Frontend:
     ) -> None:
         """Run the station until its source ends or it has seen enough."""
         self.note(f"Watching {source.name} for {goal}.")
-        attend_to_end(station, lambda: station.done.wait(POLL_S) or has_enough(), lambda summary: None)
+        run_until_done(station, lambda: station.done.wait(POLL_S) or has_enough(), lambda summary: None)
         for event in station.take_events():
             if not event.is_good_news:
                 self.warn(event.message)

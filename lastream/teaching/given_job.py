@@ -10,7 +10,7 @@ from lastream.calibration.result import CalibrationResult
 from lastream.config import Config, config_of, parse_config, read_document
 from lastream.config.document import Document
 from lastream.config.job import Job, JobSpec
-from lastream.config.sections import TAUGHT
+from lastream.config.sections import TAUGHT_SECTIONS
 from lastream.offline.replay.recording import is_run
 from lastream.outputs.run_folder import read_run
 from lastream.values.errors import InputError
@@ -33,7 +33,7 @@ class GivenJob(NamedTuple):
             return cls(document.sections, str(job), document)
         if job is None and source and is_run(source):
             _, run_config = read_run(Path(source))
-            return cls(run_config.model_dump(exclude_defaults=True, exclude=set(TAUGHT)), source)
+            return cls(run_config.model_dump(exclude_defaults=True, exclude=set(TAUGHT_SECTIONS)), source)
         if isinstance(job, Mapping | None):
             return cls(job or {})
         return cls(Job.of(job).config.model_dump(exclude_unset=True))
@@ -54,7 +54,7 @@ class GivenJob(NamedTuple):
 
         A job that only counts keeps its part model, which picks out the part.
         """
-        config = self.config(without=TAUGHT if "part" in self.sections else ("scene",))
+        config = self.config(without=TAUGHT_SECTIONS if "part" in self.sections else ("scene",))
         settings = config.calibration if calibration is None else calibration_settings(calibration)
         if settings.file:  # the working folder may change before the job is used or saved
             settings = settings.model_copy(update={"file": str(Path(settings.file).expanduser().absolute())})

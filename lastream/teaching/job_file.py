@@ -10,7 +10,7 @@ import yaml
 from lastream import __version__
 from lastream.config import Config
 from lastream.config.revision import model_path
-from lastream.config.sections import TAUGHT
+from lastream.config.sections import TAUGHT_SECTIONS
 from lastream.detection.part_model import PartModelSettings
 from lastream.scene.segmentation.stored import SceneSettings
 from lastream.teaching.learning import TeachingResult
@@ -39,12 +39,12 @@ def job_text(results: TeachingResults, source_name: str, config: Config, out: Pa
     text = recipe_section(results, origin, out) if results else _comment(origin) + "\n"
     if config.part_model:
         text += "\n" + model_section(config.part_model)
-    sections = config.model_dump(mode="json", exclude_unset=True, exclude=set(TAUGHT))
+    sections = config.model_dump(mode="json", exclude_unset=True, exclude=set(TAUGHT_SECTIONS))
     if config.calibration.file:
-        sections["calibration"]["file"] = as_seen_from(out.parent, Path(config.calibration.file))
+        sections["calibration"]["file"] = relative_path(out.parent, Path(config.calibration.file))
     for key in ("good", "bad"):
         if folder := getattr(config.challenge, key):
-            sections["challenge"][key] = as_seen_from(out.parent, Path(folder))
+            sections["challenge"][key] = relative_path(out.parent, Path(folder))
     sections = {name: keys for name, keys in sections.items() if keys}
     if sections:
         text += "\n# The settings with which the parts were measured.\n" + yaml.safe_dump(sections, sort_keys=False)
@@ -140,7 +140,7 @@ def _model_keys(result: TeachingResult, model_file: Path) -> list[TaughtKey]:
         TaughtKey("appearance.max_score", 1, "Raise it to let more pass, or add good rejects with `teach --add`"),
     ]
     if result.weights:
-        folder = as_seen_from(model_file.parent, result.weights)
+        folder = relative_path(model_file.parent, result.weights)
         keys.append(TaughtKey("appearance.weights", folder, "The folder of the network's weights"))
     return keys
 
@@ -153,7 +153,7 @@ def _comment(remark: str) -> str:
     )
 
 
-def as_seen_from(folder: Path, file: Path) -> str:
+def relative_path(folder: Path, file: Path) -> str:
     """Return the file's path relative to the folder, or its absolute path if there is none."""
     try:
         return Path(os.path.relpath(file.resolve(), folder.resolve())).as_posix()

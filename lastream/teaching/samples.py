@@ -115,7 +115,7 @@ class Samples(Output[Part]):
         self._crossed: list[Sample] = []
         self._uncrossed: deque[Sample] = deque(maxlen=wanted)
         self._kept_bytes = 0
-        self.enough = False
+        self.has_enough = False
 
     @property
     def samples(self) -> list[Sample]:
@@ -131,7 +131,7 @@ class Samples(Output[Part]):
     def add(self, part: Part, name: str, still: Still | None = None) -> None:
         """Keep a recorded object as a sample, if it was seen whole and more are wanted."""
         views = self._collector.views.pop(part.id, [])
-        if self.enough or not views or not views[0].whole:
+        if self.has_enough or not views or not views[0].whole:
             return
         view = views[0]
         diameter_px = 2 * view.part.ellipse.radius
@@ -148,7 +148,7 @@ class Samples(Output[Part]):
             self._uncrossed.append(sample)
         if len(self._crossed) >= self._wanted:
             debris = sort_by_size(self._crossed).debris
-            self.enough = len(self._crossed) - len(debris) >= self._wanted
+            self.has_enough = len(self._crossed) - len(debris) >= self._wanted
 
 
 def gather_stills(
@@ -232,7 +232,7 @@ def _samples_in(stills: Sequence[Still], config: Config, wanted: int) -> tuple[l
                 collected.add(part, f"part {part.id} of {still.name} (x {part.x_px:.0f}, y {part.y_px:.0f})", still)
         except LastreamError as error:
             errors.append(error)
-        if collected.enough:
+        if collected.has_enough:
             break
     return collected.samples, errors
 

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from lastream.config import Config
 from lastream.config.document import Document
-from lastream.config.revision import KeyPath, Revision, look_key, model_path
-from lastream.config.version import Version
+from lastream.config.revision import Revision, look_key, model_path
+from lastream.config.version import KeyPath, Version
 from lastream.inspection.appearance.file import AppearanceFile
 from lastream.station.admission import save_job
 from lastream.station.stills import Still

@@ -11,11 +11,11 @@ from typing import NamedTuple
 from lastream.config import Config
 from lastream.config.job import Job, JobSpec
 from lastream.inspection.appearance.describer import FILTERS, Describer
-from lastream.station.challenge import known_pictures
+from lastream.station.challenge import challenge_pictures
 from lastream.station.stills import Snapshot, Still
 from lastream.teaching.addition import add_parts
 from lastream.teaching.deep import deep_describer, has_deep_look
-from lastream.teaching.defaults import MOST_PARTS
+from lastream.teaching.defaults import MAX_PARTS
 from lastream.teaching.example import TOO_ROUGH, BoxedPart, for_counting, is_rough, with_example
 from lastream.teaching.footage import Footage, Pictures, SourceSpec, frames_of, require_count, stills_of
 from lastream.teaching.frontend import Frontend
@@ -108,7 +108,7 @@ def teach(
         is_triggered = Job(config).is_triggered  # the job's mistakes show here, before anything loads
         is_belt_stream = not (footage.stills or is_triggered)
         describer = _describer(deep, weights, given, is_belt_stream, frontend)
-        frontend.get_ready(config, may_watch=not footage.stills)
+        frontend.prepare(config, may_watch=not footage.stills)
         session = _Session(footage, frontend, parts, products)
         if is_triggered and not footage.stills:
             session.take_triggered_pictures(config)
@@ -189,7 +189,7 @@ class _Session:
         if len(stills) > 1 and config.counting.mode == "line":
             tell = self._frontend.warn if _are_consecutive_frames(stills) else self._frontend.note
             tell(f"Reading {len(stills):,} stills, each on its own. If they are a belt's frames, add --stream.")
-        samples, errors = gather_stills(stills, config, self._wanted_parts or MOST_PARTS, self._by_size)
+        samples, errors = gather_stills(stills, config, self._wanted_parts or MAX_PARTS, self._by_size)
         for error in errors:
             self._frontend.skip(error)
         unused_error = LastreamError(f"{len(errors):,} of {counted(len(stills), 'image')} could not be used.")
@@ -235,7 +235,7 @@ def _why_count_only(is_asked: bool, is_too_rough: bool) -> str:
 
 def _bad_stills(bad: Pictures | None) -> Sequence[Still]:
     if isinstance(bad, str | os.PathLike):
-        return known_pictures(Path(bad), "bad")
+        return challenge_pictures(Path(bad), "bad")
     return [] if bad is None else stills_of(bad, "bad")
 
 

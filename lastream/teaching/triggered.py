@@ -40,19 +40,19 @@ class TriggeredPictures(Output[Result]):
         self.stills: list[Snapshot] = []
         self._part_count = 0
         self._kept_bytes = 0
-        self.enough = False
+        self.has_enough = False
 
     def pick(self, message: Message) -> Result | None:
-        return message.result if isinstance(message, FrameReport) and not self.enough else None
+        return message.result if isinstance(message, FrameReport) and not self.has_enough else None
 
     def write(self, item: Result) -> None:
-        if self.enough:
+        if self.has_enough:
             return
         self.stills.append(Snapshot(f"trigger {item.frame.index}", item.frame))
         self._part_count += len(item.parts)
         self._kept_bytes += item.frame.image.nbytes
         has_enough = self._part_count >= self._wanted and len(self.stills) >= min(MIN_PICTURES, self._wanted)
-        self.enough = has_enough or self._kept_bytes > MAX_KEPT_BYTES
+        self.has_enough = has_enough or self._kept_bytes > MAX_KEPT_BYTES
 
 
 def with_layout(config: Config, stills: Sequence[Still], by_size: bool = False) -> Config:

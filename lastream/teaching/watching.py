@@ -7,7 +7,7 @@ from lastream.config import Config
 from lastream.pipeline import Pipeline
 from lastream.sources.simulated import SimulatedSource
 from lastream.station.station import Station
-from lastream.teaching.defaults import LIVE_PARTS, MOST_PARTS
+from lastream.teaching.defaults import LIVE_PARTS, MAX_PARTS
 from lastream.teaching.footage import Footage
 from lastream.teaching.frontend import Frontend
 from lastream.teaching.samples import Samples
@@ -33,13 +33,13 @@ def watch_stream(
     """
     source = footage.open(config)
     is_endless = source.live or isinstance(source, SimulatedSource)
-    wanted = parts or (LIVE_PARTS if is_endless else MOST_PARTS)
+    wanted = parts or (LIVE_PARTS if is_endless else MAX_PARTS)
     gatherer = make_gatherer(wanted)
     pipeline = Pipeline(gatherer.job)
     station = Station(source, pipeline, [gatherer], max_frames=footage.max_frames)
     if station.takes_triggers and not frontend.has_window:
         source.close()
         raise InputError("With no window, nothing can trigger this camera. Teach from a run made with --record.")
-    goal = counted(wanted, "good part") if wanted < MOST_PARTS else "good parts"
-    frontend.watch(station, source, footage.max_frames, goal, lambda: gatherer.enough)
+    goal = counted(wanted, "good part") if wanted < MAX_PARTS else "good parts"
+    frontend.watch(station, source, footage.max_frames, goal, lambda: gatherer.has_enough)
     return WatchedStream(gatherer, pipeline, station.error)

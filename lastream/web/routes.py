@@ -10,7 +10,7 @@ from typing import NamedTuple
 from prometheus_client import generate_latest
 from tornado.web import HTTPError
 
-from lastream.config.folder import MOST_NUMBER
+from lastream.config.folder import MAX_JOB_NUMBER
 from lastream.config.links.web import WEB_SECRET, WebSettings
 from lastream.outputs.controls import Controls, RefusedError
 from lastream.values.errors import InputError
@@ -136,8 +136,8 @@ class _TriggerHandler(_CommandHandler):
 class _JobHandler(_CommandHandler):
     def post(self, number: str) -> None:
         self.require_permission()
-        if not 1 <= int(number) <= MOST_NUMBER:
-            self.refuse(400, f"A job's number is from 1 to {MOST_NUMBER:,}.")
+        if not 1 <= int(number) <= MAX_JOB_NUMBER:
+            self.refuse(400, f"A job's number is from 1 to {MAX_JOB_NUMBER:,}.")
         self.carry_out(lambda: self.controls.request_job(int(number)))
 
 

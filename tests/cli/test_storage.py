@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from lastream.outputs.segments import segments
-from lastream.outputs.table_reader import has_rotated, read_table, whole_from
+from lastream.outputs.table_reader import first_complete_frame, has_rotated, read_table
 from tests.runs import ROOT, line_count, manifest, sim, table, wait_until
 
 pytestmark = pytest.mark.slow
@@ -63,7 +63,7 @@ def test_a_replay_reads_across_segments_and_names_rotated_logs(cli, tmp_path):
     assert cli("replay", run, "--fast").status == 0
 
     (run / "circles/00000001.csv").unlink()
-    assert (has_rotated(run, "frames.csv"), whole_from(run, "circles.csv")) == (False, 70)
+    assert (has_rotated(run, "frames.csv"), first_complete_frame(run, "circles.csv")) == (False, 70)
     status, out, _ = cli("replay", run, "--fast")
     assert (status, "circles.csv is whole only from frame 70" in out, "same in 80 frames" in out) == (3, True, True)
 

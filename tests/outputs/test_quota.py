@@ -10,7 +10,7 @@ import pytest
 from lastream.config.sections import StorageSettings
 from lastream.outputs.crops import CropFile, Crops
 from lastream.outputs.quota import open_quota
-from lastream.outputs.quota_ledger import Kind
+from lastream.outputs.quota_ledger import FileKind
 from lastream.outputs.run_folder import write_manifest
 from lastream.outputs.table import SegmentedFile
 from lastream.system.files import RecordFile, write_atomically
@@ -32,7 +32,7 @@ class ManualRun:
         (folder / "parts.csv").write_text("part_id\n")
         self.quota.begin(folder, folder.name, ["run.json", "parts.csv"])
 
-    def write(self, name, kind=Kind.VIDEO, finish=True):
+    def write(self, name, kind=FileKind.VIDEO, finish=True):
         path = self.folder / name
         data = (name.encode() * FILE_BYTES)[:FILE_BYTES]
         path.parent.mkdir(exist_ok=True)
@@ -46,16 +46,16 @@ class ManualRun:
     def fill_quota(self):
         """Write more than the quota, so that all older files that may be deleted are deleted."""
         for number in range(6):
-            self.write(f"filler-{number}", Kind.CROP)
+            self.write(f"filler-{number}", FileKind.CROP)
 
 
 def test_video_goes_first_then_logs_then_events_and_crops_last_each_oldest_first(tmp_path):
     run = ManualRun(tmp_path / "run", quota_mb=1.4)
-    kinds = [Kind.CROP, Kind.EVENTS, Kind.LOG, Kind.VIDEO, Kind.LOG, Kind.VIDEO]
+    kinds = [FileKind.CROP, FileKind.EVENTS, FileKind.LOG, FileKind.VIDEO, FileKind.LOG, FileKind.VIDEO]
     left = {number: run.write(f"old-{number}", kind) for number, kind in enumerate(kinds)}
     order = []
     for number in range(6):
-        run.write(f"new-{number}", Kind.CROP)
+        run.write(f"new-{number}", FileKind.CROP)
         deleted = [old for old, path in left.items() if not path.exists()]
         left = {old: path for old, path in left.items() if old not in deleted}
         order.append(deleted)
@@ -126,19 +126,19 @@ def test_a_users_file_is_never_deleted(tmp_path, meddle, killed):
 
 def test_a_file_that_is_open_elsewhere_still_counts_and_goes_once_it_is_closed(tmp_path):
     run = ManualRun(tmp_path / "run")
-    log = run.write("log", Kind.LOG)
+    log = run.write("log", FileKind.LOG)
     with open_in_excel(log):
         run.fill_quota()
         assert (log.exists(), run.quota.enforce()) == (True, None)
         assert sum(path.stat().st_size for path in tmp_path.rglob("*") if path.is_file()) <= 1e6
-    run.write("one more", Kind.CROP)
+    run.write("one more", FileKind.CROP)
     assert not log.exists()
 
 
 @pytest.mark.skipif(WINDOWS, reason="Windows lets nobody replace an open file")
 def test_a_users_file_that_is_saved_over_an_open_segment_is_not_deleted(tmp_path):
     run = ManualRun(tmp_path / "run")
-    segments = SegmentedFile(run.quota, Kind.LOG, 4000)
+    segments = SegmentedFile(run.quota, FileKind.LOG, 4000)
     segments.append(lambda: run.folder / "log", b"row")
     (tmp_path / "edited").write_text("row, and a remark")
     (tmp_path / "edited").replace(run.folder / "log")
@@ -197,7 +197,7 @@ def test_records_over_the_quota_give_a_warning_until_they_are_moved_away(tmp_pat
 
 def test_the_ledger_does_not_grow_with_deleted_files(tmp_path):
     run = ManualRun(tmp_path / "run", station="a")
-    segments = SegmentedFile(run.quota, Kind.LOG, 4000)
+    segments = SegmentedFile(run.quota, FileKind.LOG, 4000)
     sizes = []
     for number in range(1500):
         segments.append(lambda number=number: run.folder / f"{number:08}", bytes(4000))
@@ -211,7 +211,7 @@ def test_a_full_disk_leaves_no_empty_segments(tmp_path, monkeypatch):
         raise OSError(28, "No space left on device")
 
     run = ManualRun(tmp_path / "run")
-    segments = SegmentedFile(run.quota, Kind.LOG, 4000, b"header ")
+    segments = SegmentedFile(run.quota, FileKind.LOG, 4000, b"header ")
     monkeypatch.setattr(RecordFile, "append", refuse)
     with pytest.raises(OSError, match="No space"):
         segments.append(lambda: run.folder / "log", b"row")

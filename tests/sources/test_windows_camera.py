@@ -86,7 +86,7 @@ def test_the_exposure_changes_while_it_runs():
     source, driver = opened()
     assert driver.exponent is None
     source.change_exposure(SourceSettings(exposure_ms=8))
-    source.follow_settings()
+    source.apply_exposure_change()
     assert (driver.exponent, messages(source)) == (-7, [])
 
 

@@ -18,7 +18,7 @@ from lastream.pipeline import Pipeline
 from lastream.sources import open_source
 from lastream.station import stills
 from lastream.station.admission import NewEscapeError, load_and_admit, restore
-from lastream.station.challenge import known_pictures, new_escapes
+from lastream.station.challenge import challenge_pictures, new_escapes
 from lastream.values.errors import OutputError
 from tests.nests import nest, running, saved
 from tests.parts import spot
@@ -253,6 +253,6 @@ def test_a_change_reads_each_bad_picture_once_and_asks_the_old_job_only_if_that_
         mock.patch.object(stills, "read_image", wraps=stills.read_image) as read_image,
         mock.patch.object(Pipeline, "inspect", autospec=True, side_effect=Pipeline.inspect) as inspect,
     ):
-        escapes = new_escapes(old_job, new_job, known_pictures(tmp_path / "bad", "bad"))
+        escapes = new_escapes(old_job, new_job, challenge_pictures(tmp_path / "bad", "bad"))
     assert [escape.still.name for escape in escapes] == escaped
     assert (read_image.call_count, inspect.call_count) == (2, judgements)

@@ -9,7 +9,7 @@ import pytest
 
 import lastream
 from lastream.outputs.controls import CheckState
-from lastream.outputs.totals import MOST_KEPT, JobLot, Totals
+from lastream.outputs.totals import MAX_KEPT_LOTS, JobLot, Totals
 from lastream.station.memory import restore_state
 from lastream.station.shift_check import CheckRecord
 from lastream.station.state_file import StateFile, StationState
@@ -135,11 +135,11 @@ def test_a_check_that_a_kill_cut_off_gets_its_outcome_at_the_next_start(file):
 
 def test_only_the_latest_lots_are_kept():
     totals = Totals({})
-    for number in range(MOST_KEPT + 5):
+    for number in range(MAX_KEPT_LOTS + 5):
         totals.enter(JobLot("", "", f"empty {number}"), 0.0)
         totals.enter(JobLot("", "", f"{number}"), 0.0)
         totals.add_part(JobLot("", "", f"{number}"), PartKind(True), 0.0)
-    assert [key.lot for key in totals.by_lot] == [f"{number}" for number in range(5, MOST_KEPT + 5)]
+    assert [key.lot for key in totals.by_lot] == [f"{number}" for number in range(5, MAX_KEPT_LOTS + 5)]
 
 
 def test_a_run_of_a_file_saves_no_state(tmp_path):

@@ -8,7 +8,7 @@ from lastream.system.scheduling import RightOfWay
 
 
 def standing_aside(way):
-    thread = threading.Thread(target=way.stand_aside, daemon=True)
+    thread = threading.Thread(target=way.wait_for_live_frame, daemon=True)
     thread.start()
     return thread
 

@@ -13,7 +13,7 @@ from lastream.station.run import Run, RunOptions
 from tests.peers import free_port
 
 
-class Line:
+class WatchedRun:
     """A production line: a run with a live page, in this process. It has not started yet."""
 
     def __init__(self, folder, source, job, port, checks, out="run", lot=None):
@@ -57,7 +57,7 @@ def open_line(tmp_path):
     with ExitStack() as stack:
 
         def opened(source, job="", port=None, checks=(), **options):
-            line = Line(tmp_path, source, job, port, checks, **options)
+            line = WatchedRun(tmp_path, source, job, port, checks, **options)
             stack.callback(line.finish)
             return line
 

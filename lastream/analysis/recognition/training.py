@@ -27,7 +27,7 @@ from lastream.analysis.recognition.classifier import (
 from lastream.analysis.recognition.features import Features, describe
 from lastream.scene.segmentation.silhouette import rough_outlines
 from lastream.sources.images import ImageFile, pictures_in, read_image
-from lastream.sources.picture_files import name_unread, split_folder
+from lastream.sources.picture_files import split_folder, warn_of_unread
 from lastream.values.errors import InputError, SourceError
 from lastream.values.frame import white_level_of
 from lastream.values.part import UNKNOWN_CLASS
@@ -111,12 +111,12 @@ def _read_examples(folder: Path) -> _Examples:
     folders = _class_folders(sorted(entry for entry in others if entry.is_dir()))
     if not folders.keys() - {UNKNOWN_CLASS}:
         raise InputError(f"{folder} holds no class. {_LAYOUT_ADVICE}")
-    name_unread(folder, [entry for entry in others if not entry.is_dir()])
+    warn_of_unread(folder, [entry for entry in others if not entry.is_dir()])
     examples = _Examples({name: [] for name in folders}, [])
     examples.skipped.extend(f"{picture}: it is in no class's folder." for picture in loose_pictures)
     for name, class_folder in folders.items():
         files, others = _pictures_and_others(class_folder)
-        name_unread(class_folder, others)
+        warn_of_unread(class_folder, others)
         for path in (picture for file in sorted(files) for picture in pictures_in(file)):
             try:
                 examples.classes[name].append(_example_in(path))

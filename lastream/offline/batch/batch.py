@@ -20,7 +20,7 @@ from lastream.offline.batch.recordings import Recording, fingerprint
 from lastream.offline.batch.task import Outcome, Status, Task, count_pixels, failure, run_task
 from lastream.offline.batch.workers import Pending, Workers
 from lastream.outputs import run_folder
-from lastream.outputs.table import Row, csv_text, decimal, literal
+from lastream.outputs.table import Row, csv_text, decimal, text_cell
 from lastream.system.files import move, write_atomically
 from lastream.values.errors import LastreamError, OutputError
 from lastream.values.verdict import Verdict
@@ -115,7 +115,7 @@ class BatchFolder:
 
 
 @contextmanager
-def claiming(out: Path) -> Iterator[BatchFolder]:
+def locked_batch_folder(out: Path) -> Iterator[BatchFolder]:
     """Lock the folder of results for one batch. The lock is freed even if the process is killed.
 
     Raises OutputError if the folder cannot be written, or another batch has it.
@@ -133,7 +133,7 @@ def claiming(out: Path) -> Iterator[BatchFolder]:
     except Timeout:
         raise OutputError(f"Another batch is working in {out}. Wait for it, or give another --out.") from None
     except OSError as error:
-        raise run_folder.unwritable(out, error) from error
+        raise run_folder.unwritable_error(out, error) from error
 
 
 class Batch:
@@ -300,4 +300,4 @@ def _summary_row(given: str, outcome: Outcome, classes: list[str]) -> Row:
 def _text_cell(text: str) -> str:
     """Return a cell that a spreadsheet keeps as text, and takes for no number, date or formula."""
     text = text.replace("\r", "\\r")  # the CSV writer would leave a carriage return unquoted
-    return f"'{text}" if LOOKS_NUMERIC.fullmatch(text) else literal(text)
+    return f"'{text}" if LOOKS_NUMERIC.fullmatch(text) else text_cell(text)

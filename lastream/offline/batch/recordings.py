@@ -26,7 +26,7 @@ from lastream.sources.picture_files import list_images, split_folder
 from lastream.sources.source import safe_name
 from lastream.values.errors import InputError, LastreamError
 
-# `survey` has already warned of the files that are not read. Without a handler, each worker would print that again.
+# `find_recordings` has warned of the files that are not read. Without a handler, each worker would print that again.
 logging.getLogger(list_images.__module__).addHandler(logging.NullHandler())
 
 
@@ -57,7 +57,7 @@ class Fingerprint(NamedTuple):
     size_bytes: int  # of all those files
 
 
-def distinct(inputs: Sequence[str]) -> list[str]:
+def distinct_inputs(inputs: Sequence[str]) -> list[str]:
     """Return each input once, as it was first given. Raises InputError if one is a live source."""
     by_real_path: dict[str, str] = {}
     for given in inputs:
@@ -68,7 +68,7 @@ def distinct(inputs: Sequence[str]) -> list[str]:
     return list(by_real_path.values())
 
 
-def survey(
+def find_recordings(
     inputs: Sequence[str], config_file: Path | None, checks: NamedChecks
 ) -> tuple[list[Recording], dict[str, str]]:
     """Return the usable recordings, and for each other input why it is refused. Raises ConfigError."""

@@ -14,11 +14,11 @@ from typing import NamedTuple
 
 from lastream.inspection.columns import BATCH_COLUMNS, LATE_COLUMN
 from lastream.outputs.own_checks import measurements_in
-from lastream.outputs.run_folder import unwritable
+from lastream.outputs.run_folder import unwritable_error
 from lastream.outputs.run_tables import TRIGGERS_FILE
 from lastream.outputs.segments import segments
 from lastream.outputs.table import csv_text
-from lastream.outputs.table_reader import has_rotated, read_table, whole_from
+from lastream.outputs.table_reader import first_complete_frame, has_rotated, read_table
 from lastream.values.errors import InputError
 
 PartRow = Mapping[str, str]
@@ -159,7 +159,9 @@ def compare(run: Path, replay: Path, run_ended: bool, replay_ended: bool, start:
 
     If the run was killed or the replay stopped, only the frames that both reached are compared.
     """
-    rotated = {name: whole_from(run, name) for name in ("frames.csv", "circles.csv") if has_rotated(run, name)}
+    rotated = {
+        name: first_complete_frame(run, name) for name in ("frames.csv", "circles.csv") if has_rotated(run, name)
+    }
     comparison = Comparison(late_start=start, rotated=rotated)
     _compare_frames(comparison, run, replay, run_ended, replay_ended)
     both_ended = run_ended and replay_ended
@@ -199,7 +201,7 @@ def write_changes(folder: Path, changes: Sequence[Change]) -> None:
         with (folder / CHANGES_FILE).open("xb") as file:
             file.write(csv_text([Change._fields, *changes]).encode())
     except OSError as error:
-        raise unwritable(folder, error) from error
+        raise unwritable_error(folder, error) from error
 
 
 def verdict_changes(pairs: Iterable[tuple[PartRow | None, ...]]) -> VerdictChanges:

@@ -11,7 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from lastream.config import Config
 from lastream.config.job import Job
-from lastream.config.loading import resolved
+from lastream.config.loading import with_calibration_loaded
 from lastream.config.version import Version
 from lastream.inspection.own_check import FunctionCheck
 from lastream.offline.replay.comparison import late_start
@@ -21,7 +21,7 @@ from lastream.outputs.run_jobs import read_changes
 from lastream.outputs.run_tables import TRIGGERS_FILE
 from lastream.outputs.segments import RAW_FOLDER, read_segment, segments
 from lastream.outputs.table import SOURCE
-from lastream.outputs.table_reader import read_table, unguarded
+from lastream.outputs.table_reader import read_table, text_of_cell
 from lastream.sources import Source, SourceSettings, open_source
 from lastream.station.capture import Pace
 from lastream.station.run import RunOptions
@@ -81,10 +81,10 @@ class RecordedSource(Source):
                 if row.get("trigger"):
                     self._trigger_numbers[index] = int(row["trigger"])
                 if not row["parts"]:  # an empty cell, unlike 0, means that no picture came
-                    cause = unguarded(row["detail"])
+                    cause = text_of_cell(row["detail"])
                     self._missed.append(MissedPicture(index, float(row["time_s"]), cause, request=self._request(index)))
                 if SOURCE in row:
-                    self.picture_names[index] = unguarded(row[SOURCE])
+                    self.picture_names[index] = text_of_cell(row[SOURCE])
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"{run / TRIGGERS_FILE} is not as lastream wrote it: a row cannot be read.") from error
 
@@ -167,7 +167,7 @@ def _resumed_batch(run: Path) -> ResumedBatch | None:
 
 
 def _job_and_label_ids(config: Config) -> tuple[str, str]:
-    version = Version(resolved(config))
+    version = Version(with_calibration_loaded(config))
     return version.job_id, version.labels_id
 
 
@@ -181,9 +181,9 @@ def _apply_config_to_reloads(
     has_changed_over = False
     for change in changes:
         if isinstance(change, RecipeChange):
-            has_changed_over = has_changed_over or change.is_whole
+            has_changed_over = has_changed_over or change.is_changeover
             if not has_changed_over:
-                reloaded = resolved(config.model_copy(update={"part": change.job.config.part}))
+                reloaded = with_calibration_loaded(config.model_copy(update={"part": change.job.config.part}))
                 job = Job(Version(reloaded, change.job.name), change.job.own_checks, number=change.job.number)
                 change = replace(change, job=job)
         yield change

@@ -8,7 +8,7 @@ from lastream.offline.reports.period import Period
 from lastream.offline.reports.runs import RunFolder
 from lastream.offline.reports.tables import Columns, read_chunks, unreadable
 from lastream.outputs.clock import CLOCK_SET
-from lastream.outputs.table_reader import has_rotated, unguarded
+from lastream.outputs.table_reader import has_rotated, text_of_cell
 from lastream.sources.source import FAULTS
 
 FAULT_EVENT_KINDS = (*FAULTS, "waiting", "recovered")
@@ -46,7 +46,7 @@ def read_events(run: RunFolder) -> list[LoggedEvent]:
                 at_s = datetime.strptime(str(row.time_utc), "%Y-%m-%dT%H:%M:%S.%f%z").timestamp()
             except ValueError:
                 raise unreadable(run.path / "events.csv", f"it has '{row.time_utc}' for a time_utc") from None
-            events.append(LoggedEvent(at_s, row.kind, unguarded(row.message), row.blind_s))
+            events.append(LoggedEvent(at_s, row.kind, text_of_cell(row.message), row.blind_s))
     # If the clock was set during the run, the events before that are moved by the same step, as the parts are.
     steps_s = list(run.manifest.clock_steps_s)
     correction_s = 0.0

@@ -17,7 +17,7 @@ from lastream.offline.reports.sizes import optional_columns, tolerances
 from lastream.offline.reports.tables import Columns, read_chunks, read_header, unreadable
 from lastream.outputs.own_checks import late_measurements, measured_columns
 from lastream.outputs.run_tables import TRIGGERS_FILE
-from lastream.outputs.table_reader import unguarded
+from lastream.outputs.table_reader import text_of_cell
 from lastream.values.errors import InputError
 from lastream.values.verdict import Verdict
 
@@ -117,7 +117,7 @@ def _normalise(rows: pd.DataFrame, run: RunFolder) -> None:
         rows["reasons"] = _map_texts(rows["reasons"], str.lower)
     rows["reasons"] = _map_texts(rows["reasons"], lambda text: " ".join(text.split()))
     for name in ("class", "lot", "lane", "grade"):
-        rows[name] = _map_texts(rows[name], lambda text: unguarded(text.strip()))
+        rows[name] = _map_texts(rows[name], lambda text: text_of_cell(text.strip()))
     is_absurd = rows["time_s"].abs() > MAX_TIME_S
     if is_absurd.any():
         row = rows[is_absurd].iloc[0]

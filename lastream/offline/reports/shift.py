@@ -52,7 +52,7 @@ class Shift:
         self.period = period
         self.selection = Selection(period, lot)
         self.notes: list[str] = []
-        self.lines: list[RunRow] = []
+        self.run_rows: list[RunRow] = []
         self.jobs = JobHistory()
         self.shift_checks: list[CheckOutcome] = []
         self.timing = Timing()
@@ -71,21 +71,21 @@ class Shift:
 
     @property
     def counted(self) -> int:
-        return sum(row.crossed for row in self.lines)
+        return sum(row.crossed for row in self.run_rows)
 
     @property
     def selected_runs(self) -> list[RunFolder]:
         """The runs of the period that have the lot, if one was asked for. Latency and blind time are of all runs."""
-        return [row.run for row in self.lines if row.is_selected]
+        return [row.run for row in self.run_rows if row.is_selected]
 
     @property
     def span(self) -> tuple[float, float]:
         """The start and end of the period. Where it is open, the first run's start or the last run's end stands in."""
         start_s, end_s = self.period.start_s, self.period.end_s
         if math.isinf(start_s):
-            start_s = min((row.run.start_s for row in self.lines), default=min(end_s, self.runs[0].start_s))
+            start_s = min((row.run.start_s for row in self.run_rows), default=min(end_s, self.runs[0].start_s))
         if math.isinf(end_s):
-            end_s = max((row.end_s for row in self.lines), default=start_s)
+            end_s = max((row.end_s for row in self.run_rows), default=start_s)
         return start_s, end_s
 
     @property
@@ -95,7 +95,7 @@ class Shift:
 
     def gaps(self) -> list[blind.BlindInterval]:
         """Return the intervals of the period, up to the present, in which no live run was going."""
-        spans = [(row.run.start_s, row.end_s) for row in self.lines if row.run.manifest.live]
+        spans = [(row.run.start_s, row.end_s) for row in self.run_rows if row.run.manifest.live]
         start_s, end_s = self.span
         if spans and math.isinf(self.period.start_s):
             start_s = min(first_s for first_s, _ in spans)
@@ -142,7 +142,7 @@ class Shift:
                 self.notes.append(f"{lacking}, so its {count:,} parts are counted, but not charted.")
         passed = parts["crossed"] & (parts["verdict"] == "PASS")
         is_selected = self.selection.lot is None or len(parts) + len(triggers) > 0
-        self.lines.append(RunRow(run, end_s, int(parts["crossed"].sum()), int(passed.sum()), is_selected))
+        self.run_rows.append(RunRow(run, end_s, int(parts["crossed"].sum()), int(passed.sum()), is_selected))
 
     def _note_on_run(self, run: RunFolder, parts: pd.DataFrame, end_s: float) -> None:
         """Note if the run was cut short, or its table does not hold all the parts that it counted."""
@@ -177,7 +177,7 @@ class Shift:
             if count > 1:
                 caution = f"If it was the same recording, each of its parts is counted {count} times"
                 self.notes.append(f"{count} runs read {source}. {caution}.")
-        if len({row.run.station for row in self.lines} - {""}) > 1:
+        if len({row.run.station for row in self.run_rows} - {""}) > 1:
             self.notes.append("These runs are of several stations. Time with no run is time when none of them ran.")
         if not self.groups:
             first, last = (self.period.text(run.start_s) for run in (self.runs[0], self.runs[-1]))

@@ -11,7 +11,7 @@ import pandas as pd
 
 from lastream.inspection.judge import DEFECTS
 from lastream.offline.reports.runs import RunFolder
-from lastream.outputs.table_reader import unguarded
+from lastream.outputs.table_reader import text_of_cell
 from lastream.values.part import PartKind, Tally, marked_name
 
 NO_REASON = "no reason given"
@@ -114,12 +114,12 @@ def _describe_rejects(run: RunFolder, rejects: pd.DataFrame) -> Iterator[tuple[s
     """Yield each reject under its gravest reason. Its marked picture is preferred to the plain crop."""
     run_name = run.name
     for part in rejects.itertuples():
-        origin = Path(unguarded(part.source)).name or run_name
+        origin = Path(text_of_cell(part.source)).name or run_name
         reasons = _parse_reasons(part.reasons)
         rim = part.defect.partition(" ")[0]
         where = f"On the {rim} rim: " if rim and DEFECTS.keys() & reasons else ""
         crop = _picture_path(run.path, marked_name(part.crop)) or _picture_path(run.path, part.crop)
-        detail = where + unguarded(part.detail)
+        detail = where + text_of_cell(part.detail)
         yield reasons[0], Reject(part.at_s, origin, int(part.part_id), part.verdict, detail, crop)
 
 

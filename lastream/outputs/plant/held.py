@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from lastream.outputs.output import Event
-from lastream.system.scheduling import spare_the_core, stand_aside
+from lastream.system.scheduling import use_batch_scheduling, wait_for_live_frame
 
 FILE_BYTES = 128  # the file is padded and overwritten in place, which works on a full disk and survives a power cut
 CLOSE_TIMEOUT_S = 1.0  # how long `close` waits for the disk
@@ -54,13 +54,13 @@ class HeldValues:
             self._saver.join(CLOSE_TIMEOUT_S)
 
     def _save_changes(self, path: Path, tell: Callable[[Event], None]) -> None:
-        spare_the_core()
+        use_batch_scheduling()
         is_last = has_failed = False
         while not is_last:
             self._changed.wait()
             self._changed.clear()
             is_last = self._closing
-            stand_aside()
+            wait_for_live_frame()
             try:
                 self._save(path)
             except OSError as error:

@@ -20,7 +20,7 @@ from lastream.outputs.plant.fields import FieldValues, as_dint, field_values
 from lastream.outputs.plant.plc import PlcLink
 from lastream.outputs.plant.registers import COMMAND_BY_ADDRESS, REGISTERS
 from lastream.outputs.plant.results import MAX_DINT
-from lastream.system.scheduling import spare_the_core, stand_aside
+from lastream.system.scheduling import use_batch_scheduling, wait_for_live_frame
 from lastream.values.errors import OutputError
 
 # Both arrays are in the order of the Modbus registers. The PLC's scan can fall in the middle of a write, so the
@@ -62,7 +62,7 @@ class LogixOutput(PlcLink):
             self._thread.join(2 * TIMEOUT_S)  # it may be waiting for a PLC that does not answer
 
     def _stay_connected(self) -> None:
-        spare_the_core()
+        use_batch_scheduling()
         settings = self._settings
         while not self._stop.is_set():
             try:
@@ -111,7 +111,7 @@ class _TagClient:
         self._plc.conn.receive_data = self._receive  # pylogix's version hangs if the PLC is lost in mid-message
 
     def read(self, tag: str, count: int) -> list[int]:
-        stand_aside()
+        wait_for_live_frame()
         response = self._plc.Read(f"{tag}[0]", count)
         self._check_response(response, f"{tag}, a DINT[{count}], cannot be read")
         if self._plc.KnownTags[tag][0] != DINT_TYPE_CODE:
@@ -147,5 +147,5 @@ class _TagClient:
         except OSError:
             connection.close()  # or pylogix's `Close` would wait for the PLC again
             return None
-        stand_aside()
+        wait_for_live_frame()
         return message

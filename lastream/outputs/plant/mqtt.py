@@ -20,7 +20,7 @@ from lastream.outputs.own_checks import measured_cells
 from lastream.outputs.plant.mqtt_connection import BrokerConnection, load_access
 from lastream.outputs.run_tables import PartRows, trigger_cells
 from lastream.outputs.table import GuardedCell, NumberCell
-from lastream.system.scheduling import spare_the_core, stand_aside
+from lastream.system.scheduling import use_batch_scheduling, wait_for_live_frame
 from lastream.values.errors import OutputError
 from lastream.values.part import Tally
 
@@ -86,7 +86,7 @@ class MqttOutput(Announcer, Link[PartReport | TriggerReport]):
             raise LateLossError("the broker did not take some messages; they are in parts.csv", lost)
 
     def _stay_connected(self) -> None:
-        spare_the_core()
+        use_batch_scheduling()
         client_id = self._settings.client_id or f"lastream{self._run_id[-8:]}"
         will = _status_payload("lost", self._run_id)
         while True:
@@ -110,7 +110,7 @@ class MqttOutput(Announcer, Link[PartReport | TriggerReport]):
         published_state = None
         next_status_s = 0.0
         while not self._stop.is_set():
-            stand_aside()
+            wait_for_live_frame()
             state = (self._health.ready, list(self._health.faults()), self._controls.job, self._job_lot_and_check())
             if state != published_state or monotonic() >= next_status_s:
                 published_state = state

@@ -24,7 +24,7 @@ from asyncua.server.user_managers import UserManager
 
 from lastream.outputs.plant.opcua_access import OpcUaAccess
 from lastream.outputs.plant.serving import MAX_CLIENTS, cannot_listen, pause_after_request
-from lastream.system.scheduling import stand_aside
+from lastream.system.scheduling import wait_for_live_frame
 
 MAX_MESSAGE_BYTES = 65_535
 SHORT_REQUEST_BYTES = 1024  # a read of some 30 variables, which takes under a millisecond
@@ -136,7 +136,7 @@ class _ClientConnection(OPCUAProtocol):
             self.processor._connection.security_policy.permissions = _NoRights()
 
     def data_received(self, data: bytes) -> None:
-        stand_aside()
+        wait_for_live_frame()
         super().data_received(data)
         if len(self._buffer) > MAX_MESSAGE_BYTES:
             self._drop()
@@ -169,7 +169,7 @@ class _GilReleaser:
         # Only within asyncua, as other code may hold a lock that the processing thread needs.
         if event == "call" and perf_counter() > self._due_s and "asyncua" in frame.f_code.co_filename:
             sleep(0)
-            stand_aside()
+            wait_for_live_frame()
             self._due_s = perf_counter() + RELEASE_GIL_EVERY_S
 
 

@@ -29,7 +29,7 @@ from lastream.outputs.plant.commands import Command, Commands, EncoderHistory
 from lastream.outputs.plant.fields import PlcSnapshot
 from lastream.outputs.plant.held import HeldValues
 from lastream.outputs.plant.results import PlcResult, ResultQueue, result_of
-from lastream.system.scheduling import stand_aside
+from lastream.system.scheduling import wait_for_live_frame
 
 MAX_STORE_WAIT_S = 1.0
 LOG_EVERY_S = 5.0  # late and lost results are logged in batches, so that a slow PLC cannot flood the log
@@ -93,12 +93,12 @@ class PlcLink(Announcer, Link[PartReport | TriggerReport]):
 
         `reads_sequence` is whether the PLC is shown the sequence number. Only then can it acknowledge the result.
         """
-        stand_aside()  # a PLC that polls fast would otherwise delay the very result that it waits for
+        wait_for_live_frame()  # a PLC that polls fast would otherwise delay the very result that it waits for
         health = self._context.health
         # The check is read before the faults, because a check that fails raises its fault before it ends.
         check = self._context.controls.check()
         faults = list(health.faults())
-        ready = health.is_ready_with(faults) and not check.state.holds_back  # consistent with what the PLC is shown
+        ready = health.is_ready_with(faults) and not check.state.blocks_ready  # consistent with what the PLC is shown
         queue = self._queue.snapshot(perf_counter_ns(), ready, reads_sequence)
         return PlcSnapshot(
             ready=ready,

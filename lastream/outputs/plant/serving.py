@@ -4,7 +4,7 @@ import asyncio
 from contextlib import suppress
 
 from lastream.system.network import PORT_IN_USE, listen, why_not_listening
-from lastream.system.scheduling import stand_aside
+from lastream.system.scheduling import wait_for_live_frame
 from lastream.values.errors import OutputError
 
 MAX_CLIENTS = 16
@@ -14,7 +14,7 @@ PAUSE_S = 0.001  # after each request, so that a client which floods cannot keep
 async def pause_after_request() -> None:
     """Sleep briefly, and then wait while the processing thread works on a frame."""
     await asyncio.sleep(PAUSE_S)
-    stand_aside()
+    wait_for_live_frame()
 
 
 async def wait_for_event(event: asyncio.Event, timeout_s: float | None) -> None:

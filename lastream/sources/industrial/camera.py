@@ -249,7 +249,7 @@ class IndustrialSource(Source):
         timeout_s = 2 * max(self.settings.open_timeout_s, self.settings.stall_timeout_s, 3 / self.fps)
         expects_frame = not self.triggered
         while not self.unwanted:
-            self.follow_settings()
+            self.apply_exposure_change()
             if self._shutter and self.on_request and not expects_frame:
                 expects_frame = self._trigger_on_request(self._shutter)
                 if expects_frame:

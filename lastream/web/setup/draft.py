@@ -13,7 +13,8 @@ from lastream.config import Config, config_of
 from lastream.config.document import Document
 from lastream.config.editing import with_key, with_section
 from lastream.config.job import Job
-from lastream.config.revision import CALIBRATION_KEY, CAMERA_SUFFIX, KeyPath, look_key, require_job_file
+from lastream.config.revision import CALIBRATION_KEY, CAMERA_SUFFIX, look_key, require_job_file
+from lastream.config.version import KeyPath
 from lastream.station.admission import require_no_new_escape, save_job
 from lastream.teaching.job_file import model_section, scene_section
 from lastream.teaching.products import TeachingResults

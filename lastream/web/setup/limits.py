@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from lastream.config import Config
 from lastream.config.job import Job
-from lastream.config.revision import KeyPath
+from lastream.config.version import KeyPath
 from lastream.inspection.checks.appearance import specimen_of
 from lastream.inspection.recipe import Recipe, Rules
 from lastream.teaching.learning import TeachingResult

@@ -16,7 +16,7 @@ import yaml
 
 from lastream.config.document import Document
 from lastream.config.editing import comments_in, entry_text, with_entry, with_key, with_section
-from lastream.config.revision import KeyPath
+from lastream.config.version import KeyPath
 from lastream.inspection.recipe import LIKE_PRODUCT, Recipe
 from lastream.teaching.job_file import recipe_section
 from lastream.teaching.learning import TeachingResult

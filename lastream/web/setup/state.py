@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 
 from pydantic import ValidationError
 
-from lastream.config.revision import KeyPath
+from lastream.config.version import KeyPath
 from lastream.teaching.samples import Sample
 from lastream.values.errors import LastreamError
 from lastream.web.setup.limits import expected_yield, limit_charts

@@ -13,9 +13,9 @@ from pydantic import Field
 from lastream.calibration.board import LEAST_SIDE, MAX_SIDE, Heights, Pattern, calibrate_from_board
 from lastream.calibration.model import CameraModel
 from lastream.calibration.result import CalibrationResult
-from lastream.config.revision import KeyPath
+from lastream.config.version import KeyPath
 from lastream.station.stills import Snapshot
-from lastream.teaching.defaults import LEAST_MM, LIVE_FRAMES, MAX_MM
+from lastream.teaching.defaults import LIVE_FRAMES, MAX_MM, MIN_MM
 from lastream.teaching.example import BoxedPart, is_rough, with_example
 from lastream.teaching.master import Master, calibrate_from_images
 from lastream.values.errors import InputError, SourceError
@@ -29,7 +29,7 @@ from lastream.web.setup.preview import Preview
 from lastream.web.setup.teaching import TeachingState
 from lastream.web.setup.trial import JobTrial, doubts_about, try_job
 
-Millimetres = Annotated[float, Field(ge=LEAST_MM, le=MAX_MM)]
+Millimetres = Annotated[float, Field(ge=MIN_MM, le=MAX_MM)]
 Height = Annotated[float, Field(ge=0, le=MAX_MM)]
 BoardSide = Annotated[int, Field(ge=LEAST_SIDE, le=MAX_SIDE)]
 Index = Annotated[int, Field(ge=0)]

@@ -5,8 +5,8 @@ from contextlib import closing
 from itertools import islice
 
 from lastream.config import Config
-from lastream.config.revision import KeyPath
-from lastream.config.sections import TAUGHT
+from lastream.config.sections import TAUGHT_SECTIONS
+from lastream.config.version import KeyPath
 from lastream.pipeline import Pipeline
 from lastream.station.stills import Snapshot, Still
 from lastream.teaching.defaults import LIVE_PARTS
@@ -107,7 +107,7 @@ class TeachingState:
         config = self._draft.config
         keys = config.counting.model_dump(exclude_unset=True, exclude=set(LAYOUT_KEYS))
         counting = type(config.counting).model_validate(keys | self.given_layout)
-        return config.model_copy(update={**dict.fromkeys(TAUGHT), "counting": counting})
+        return config.model_copy(update={**dict.fromkeys(TAUGHT_SECTIONS), "counting": counting})
 
     def show_good(self) -> None:
         """Collect the good parts from the feed or the pile and, if the job judges, learn from them."""
@@ -232,7 +232,7 @@ class TeachingState:
     def _collect_from_belt(self, collected: Samples) -> Pipeline:
         """Play the feed until there are enough samples, and return the pipeline that it ran through."""
         pipeline = Pipeline(collected.job)
-        for part in self._player.parts(pipeline, lambda: collected.enough):
+        for part in self._player.parts(pipeline, lambda: collected.has_enough):
             collected.write(part)
         return pipeline
 

@@ -9,7 +9,7 @@ import pytest
 from lastream.outputs.health import Fault
 from tests.peers import listening_addresses, listens, modbus_client, needs, needs_mbpoll, needs_modbus
 from tests.runs import sim, wait_until
-from tests.web.conftest import Line
+from tests.web.conftest import WatchedRun
 
 pytestmark = [pytest.mark.slow, needs_modbus]
 READY, FAULT, ENDING = 1, 2, 4
@@ -152,7 +152,7 @@ def test_a_client_that_floods_is_dropped_and_the_plc_is_served(station, plc):
 @needs(modules=["tornado", "prometheus_client"])
 def test_the_page_refuses_a_job_whose_number_fits_no_register(plc, tmp_path):
     outputs = {"modbus": {"port": plc.port}, "web": {"allow_commands": True}}
-    line = Line(tmp_path, sim(), str({"counting": {"mode": "triggered"}, "outputs": outputs}), None, ())
+    line = WatchedRun(tmp_path, sim(), str({"counting": {"mode": "triggered"}, "outputs": outputs}), None, ())
     selected = []
     line.run.controls.select = selected.append
     line.start()

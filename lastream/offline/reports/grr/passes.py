@@ -16,7 +16,7 @@ from lastream.offline.reports.records import Selection, is_whole_and_counted, re
 from lastream.offline.reports.runs import RunFolder, find_runs
 from lastream.offline.reports.statistics import Tolerance
 from lastream.outputs.run_jobs import jobs_of_run
-from lastream.outputs.table_reader import unguarded
+from lastream.outputs.table_reader import text_of_cell
 from lastream.values.errors import InputError
 
 MAX_PASSES = 2000  # a usual study has 90; with more than this, the runs are of production
@@ -101,7 +101,7 @@ def _passes_of(name: str, run: RunFolder, jobs: Mapping[int, Version], parts: pd
         job = jobs.get(row["recipe"])
         if job is None:
             raise InputError(f"{run.path} does not hold the job of recipe {row['recipe']:.0f}.")
-        source = unguarded(row["source"]) if run.is_stills else ""
+        source = text_of_cell(row["source"]) if run.is_stills else ""
         product = row["class"] if job.config.part and job.config.part.products else ""
         gauged_sizes = {column: row[column] for column, is_gauged in gauged.items() if is_gauged[index]}
         yield Pass(name, source, int(row["part_id"]), row["at_s"], row["lot"], job, product, gauged_sizes)

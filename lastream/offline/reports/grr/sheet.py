@@ -9,8 +9,8 @@ from pathlib import Path
 
 from lastream.offline.reports.grr.passes import Pass, PassLabel, default_appraisers
 from lastream.offline.reports.period import Period
-from lastream.outputs.table import SOURCE, csv_text, decimal, literal
-from lastream.outputs.table_reader import unguarded
+from lastream.outputs.table import SOURCE, csv_text, decimal, text_cell
+from lastream.outputs.table_reader import text_of_cell
 from lastream.system.files import write_user_file
 from lastream.values.errors import InputError, OutputError
 
@@ -32,9 +32,9 @@ def write_sheet(path: Path, passes: Sequence[Pass], part_count: int | None, peri
     for each, appraiser in zip(passes, default_appraisers(passes), strict=True):
         part = passes_made[appraiser] % part_count + 1 if part_count else ""
         passes_made[appraiser] += 1
-        where = [literal(getattr(each, name)) for name in origin_columns]
+        where = [text_cell(getattr(each, name)) for name in origin_columns]
         readings = [decimal(each.sizes.get(column), 5) for column in columns]
-        rows.append((*where, each.part_id, literal(appraiser), part, period.text(each.at_s), *readings))
+        rows.append((*where, each.part_id, text_cell(appraiser), part, period.text(each.at_s), *readings))
     write_user_file(path, csv_text(rows).encode("utf-8-sig", "backslashreplace"), overwrite=False, noun="sheet")
 
 
@@ -107,7 +107,7 @@ def _rows(path: Path) -> Iterator[tuple[int, Row]]:
             if any(cells[len(names) :]):
                 raise InputError(f"Line {reader.line_num} of {path} has more cells than the header.")
             if any(cells):
-                given = {name: unguarded(cell) for name, cell in zip(names, cells, strict=False)}
+                given = {name: text_of_cell(cell) for name, cell in zip(names, cells, strict=False)}
                 yield reader.line_num, dict.fromkeys(names, "") | given
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
