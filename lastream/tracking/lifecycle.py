@@ -160,10 +160,11 @@ def _correct_track(scene: Record, track: Record, detection: Record, fit: Record)
         scatter = 2 * SCATTER * length(fit.step) / slack_px(track.radius)
         log_prior = min(fit.log_prior + math.log1p(scatter**2), 0.0)
     is_on_course = evidence.log_on_course + log_prior > 2 * LOG_ODDS_TO_END
-    if fit.pairs == 1 and scene.heading == 0 and track.mode != STANDING:
-        # The belt's motion is not established, so this step must resemble the track's own last one.
+    if (fit.pairs == 1 or track.stepped_alone) and scene.heading == 0 and track.mode != STANDING:
+        # The belt's motion is not established and one of the track's last two steps has no witness, so they must agree.
         own_step = (scene.frame - track.seen_frame) * track.velocity
         is_on_course &= length(travel - own_step) <= slack_px(track.radius) + 2 * min(length(travel), length(own_step))
+    track.stepped_alone = fit.pairs == 1
 
     _update_mode(track, detection, fit, evidence.rides)
     _filter_position(scene, track, detection, fit)

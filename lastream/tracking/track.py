@@ -61,6 +61,7 @@ TRACK = np.dtype(
         ("travelled_px", np.float64),  # the farthest that it has been seen from its origin
         ("steady_travel", np.complex128),  # the sum of the steps in which it kept its size and its course
         ("group_travel_px", np.float64),  # how far it has ridden together with other parts
+        ("stepped_alone", np.bool_),  # no other track was seen to make its last step
         ("born_frame", np.int64),
         ("born_gap", np.int64),  # the scene's frame_gap in that frame
         ("seen_frame", np.int64),  # the last frame that showed it

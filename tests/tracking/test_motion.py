@@ -215,3 +215,12 @@ def test_ovals_that_lie_side_by_side_are_not_one_object():
     ovals = [Circle(100, 100, 40, oval=28), Circle(100, 118, 36, oval=25), Circle(101, 100, 10)]
     assert group_circles(ovals[:2]).numbers == [0, 1]
     assert group_circles(ovals[::2]).numbers == [0, 0]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_lone_false_pair_across_the_line_at_the_start_is_no_crossing(seed):
+    """The first frame shows one object, and the later ones only two others that stand beyond the line."""
+    standing = {"second": (340 + 190j, 45), "third": (230 + 260j, 45)}
+    frames = [{"first": (590 + 70j, 45)}] + [standing] * 12
+    records, _, _ = follow(frames, np.random.default_rng(seed), line={"x_px": 500})
+    assert [record.crossed for record in records] == [False, False]
