@@ -75,11 +75,6 @@ def stored_views(views: np.void, kind: int) -> np.ndarray:
     return views["rims"][kind, : views["counts"][kind]]
 
 
-def view_of(row: np.void) -> np.ndarray:
-    """A row of DETECTION as a single view, in the shape that `combine` takes."""
-    return np.stack([row["rim_radii"], row["rim_scores"]], axis=-1)[None]
-
-
 def diameters_of_track(views: np.void) -> Diameters:
     """The diameters from one track's VIEWS. A part that was never whole is measured from its cut views."""
     whole = stored_views(views, WHOLE)
