@@ -16,7 +16,7 @@ from lastream.kernels.cache_key import installation_key
 # compile come first. The detector's kernels are one more group, which is named after its method.
 _GROUPS = {
     "tracking": ["tracking.counter:exercise_counter", "scene.model:exercise_patterns"],
-    "gauging": ["inspection.inspector:exercise_gauge"],
+    "gauging": ["inspection.inspector:exercise_gauge", "inspection.inspector:exercise_calibrated_gauge"],
     "segmenting": ["scene.model:exercise_foreign"],
     "appearance": ["inspection.appearance.training:exercise_appearance"],
     "drawing": ["pipeline.overlay.canvas:exercise_kernels", "simulation.sensor:exercise_kernels"],
