@@ -145,6 +145,10 @@ class Inspector:
                 to_examine.append(_Waiting(part, state))
         if len(near_line) > 1 and not self._examinations:
             self._examine_again_early(near_line)
+        # A part far from the line may lie in other light or be partly covered, so it waits for a frame with no work.
+        has_other_work = has_gauged or any(state.gaugings < LEAST_VIEWS for _, state in to_gauge)
+        if has_other_work:
+            to_examine = [each for each in to_examine if each.state.is_urgent]
         if to_examine:
             self._examine_ahead(to_examine)
         if to_gauge:
