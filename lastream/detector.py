@@ -182,7 +182,7 @@ class Detector(Copyable):
     def follow(self, rows: np.ndarray) -> None:
         """Keep the last rims as hints. `rows` begins with the tracker's row for each circle that `search` gave."""
         if self._warm_start and len(rows) >= len(self._rims):
-            self._hints.keep(self._rims, self._sightings.places, rows)
+            self._hints.keep(self._rims, self._sightings.circle_indices, rows)
 
     def _find_in_still(self, image: np.ndarray, index: int, is_warm: bool) -> np.ndarray:
         """Find the rims of a still. With `is_warm`, start from the whole rims of the last one.

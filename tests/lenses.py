@@ -18,5 +18,5 @@ def camera(**changes):
 @cache
 def board_pictures(board):
     """Return pictures of a board. In the first it lies on the belt, and in the others it is tilted."""
-    poses = [Pose(), *board.hand_held(camera(), 8)]
+    poses = [Pose(), *board.hand_held_poses(camera(), 8)]
     return [board.render(camera(), pose, number) for number, pose in enumerate(poses)]

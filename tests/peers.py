@@ -17,7 +17,7 @@ import psutil
 import pytest
 
 import lastream
-from lastream.config.links import PlantSettings
+from lastream.config.links import OutputsSettings
 from tests.runs import wait_until
 
 PATH = os.pathsep.join([os.environ.get("PATH", ""), "/usr/sbin"])  # where Debian keeps mosquitto
@@ -175,7 +175,7 @@ class Mosquitto(ExitStack):
 needs_plant = needs("mbpoll", "mosquitto", "mosquitto_sub", modules=["pymodbus", "paho"])
 
 
-def told_the_plant(folder, source, config, checks=()):
+def run_one_part_with_plc_and_broker(folder, source, config, checks=()):
     """Run a job that records one part, with a PLC and a broker.
 
     Returns the PLC's registers 0 to 53 as the run ends, the part's MQTT message, and the last MQTT status.
@@ -198,7 +198,7 @@ def told_the_plant(folder, source, config, checks=()):
         broker.subscribe()
         mqtt = {"port": broker.port, "topic": "line1"}
         modbus = {"port": plc.port, "max_age_ms": 3_600_000}
-        config = config.model_copy(update={"outputs": PlantSettings(mqtt=mqtt, modbus=modbus)})
+        config = config.model_copy(update={"outputs": OutputsSettings(mqtt=mqtt, modbus=modbus)})
         taken = pool.submit(take_the_last_result)
         lastream.run(source, config, checks=checks, out=folder / "run")
         (part,) = wait_until(broker.parts)

@@ -58,4 +58,4 @@ def report(image, index=0, circles=(), **fields):
     """Return a `FrameReport`, which is what an output is given for a frame."""
     plain = {"track_ids": [None] * len(circles), "in_view": [], "parts": [], "process_ms": 1.0}
     result = Result(Frame(image, index, index / 60), [Circle(*c) for c in circles], **plain | fields)
-    return FrameReport(result, 0.1, 1.1, DisplayStamp(time.perf_counter_ns()), trace_ms=(1.0, 1.1))
+    return FrameReport(result, 0.1, 1.1, DisplayStamp(time.perf_counter_ns()), recent_latencies_ms=(1.0, 1.1))

@@ -49,7 +49,7 @@ class Lens(Settings):
 class RimBias(Settings):
     """How far a rim's edge points appear from the true rim, as learned from master parts."""
 
-    # One for each term of `measurement.walls.describe`.
+    # One for each term of `measurement.walls.bias_terms`.
     weights: tuple[float, ...] = Field(min_length=BIAS_TERMS, max_length=BIAS_TERMS)
     scatter_px: float = Field(gt=0)  # of a corrected point, where no side wall shows
     wall_scatter: float = Field(ge=0)  # what each pixel of side wall adds to that scatter

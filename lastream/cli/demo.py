@@ -96,9 +96,9 @@ def _learn_look(config: "Config") -> "AppearanceFile":
     from lastream.inspection.checks.appearance import specimen_of
     from lastream.pipeline import Pipeline
     from lastream.simulation.belt import Belt
-    from lastream.teaching.samples import Samples
+    from lastream.teaching.samples import SampleCollector
 
-    seen = Samples(config, TAUGHT_PARTS)
+    seen = SampleCollector(config, TAUGHT_PARTS)
     seeds = count(config.simulator.seed + 1)
     pipeline = Pipeline(seen.job)
     while not seen.has_enough:

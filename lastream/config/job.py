@@ -75,7 +75,7 @@ class Job:
         if isinstance(given, Version):
             self.require_grades()
         grade_names = grades.names if grades else ()
-        self.tally = Tally.empty(self.judges, _class_names(config), counting.lane_count, grade_names)  # all zero
+        self.empty_tally = Tally.empty(self.judges, _class_names(config), counting.lane_count, grade_names)  # all zero
 
     @property
     def id(self) -> str:

@@ -11,7 +11,7 @@ from pydantic import Field, field_validator, model_validator
 from lastream.analysis.recognition.classifier import IdentifySettings
 from lastream.calibration.file import CalibrationSettings
 from lastream.config.grades import GradeSettings
-from lastream.config.links import PlantSettings
+from lastream.config.links import OutputsSettings
 from lastream.detection.part_model import PartModelSettings
 from lastream.detector import DetectorSettings
 from lastream.imaging.rectification import ViewSettings
@@ -105,7 +105,7 @@ class Config(Settings):
     shift_check: ShiftCheckSettings = ShiftCheckSettings()
     record: RecordSettings = RecordSettings()
     storage: StorageSettings = StorageSettings()
-    outputs: PlantSettings = PlantSettings()
+    outputs: OutputsSettings = OutputsSettings()
     simulator: BeltSettings = BeltSettings()
 
     @field_validator("grades", mode="before")

@@ -9,7 +9,7 @@ from lastream.detection.actions import MIN_RADIAL, move_action, set_action
 from lastream.detection.ellipse import (
     MAX_OVALITY,
     Prior,
-    girth,
+    effective_radius,
     locate,
     ovality,
     place_in_image,
@@ -88,7 +88,7 @@ def propose_arcs(
                 scan.tile = first_tile + x // TILE
                 if tiles[scan.tile].drawn:
                     first, end = trace_chain(edges.marks, x, y, points)
-                    tiles[scan.tile].refused += end - first  # counts as wasted work unless a rim comes of it
+                    tiles[scan.tile].wasted_work += end - first  # counts as wasted work unless a rim comes of it
                     if end - first >= _MIN_ARC_POINTS:
                         count += _propose_from_chain(
                             pyramid, edges, scan, points[first:end], model, probe, actions[count:]
@@ -176,7 +176,7 @@ def _propose_from_arc(
     for action in actions[:made]:
         if action.is_rough or action.by_model:
             action.is_rough = True
-            move_action(action, rough_level(pyramid, scale * girth(action)))
+            move_action(action, rough_level(pyramid, scale * effective_radius(action)))
     return made, is_circle
 
 
@@ -234,7 +234,7 @@ def _fit_ellipse(arc: np.ndarray, scan: Record, prior: Prior, probe: Record, act
     action.oval = 0j
     for tolerance in (0.15, 0.06):  # as a share of the radius
         solve(equations, int64(LANES), prior, action)
-        if not (girth(action) > 4 and ovality(action) < MAX_OVALITY):
+        if not (effective_radius(action) > 4 and ovality(action) < MAX_OVALITY):
             return False
         misfit, cos, sin, outline_nx, outline_ny = locate(action, x - action.centre.real, y - action.centre.imag)
         is_far = abs(misfit) > 0.7 + tolerance * action.radius

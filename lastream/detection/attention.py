@@ -17,7 +17,7 @@ import numpy as np
 
 from lastream.detection import automaton
 from lastream.detection.ellipse import length
-from lastream.detection.tones import MOST_MISFIT
+from lastream.detection.tones import MAX_MISFIT
 from lastream.imaging.edges import TILE
 from lastream.imaging.pyramid import Pyramid
 from lastream.kernels.jit import Record, inline, int64, kernel, step
@@ -62,7 +62,7 @@ TILE_STATE = np.dtype(
         *((name, np.int64) for name in ("patience", "waited")),  # frames
         *((name, np.float64) for name in ("initial", "probability")),  # that the next lasting circle is found here
         ("canny_work", np.float64),
-        ("refused", np.float64),  # the work in this frame that gave no circle
+        ("wasted_work", np.float64),  # the work in this frame that gave no circle
         ("clutter", np.float64),  # the running mean of that over its scans
         ("prior", np.float64),  # its weight in this frame's draws
         ("drawn", np.bool_),
@@ -222,7 +222,7 @@ def _revisit(tiles: np.ndarray, hint: Record) -> None:
     clear_level = min(int(np.log2(max(hint.radius / _CLEAR_RADIUS, 1.0))), tiles[-1].level)
     level = max(clear_level, hint.found_level)
     reach = hint.radius if hint.age == 0 else 0.0  # a circle that was seen only once may have moved far
-    is_unlike_part = hint.misfit >= MOST_MISFIT or hint.likeness < 0
+    is_unlike_part = hint.misfit >= MAX_MISFIT or hint.likeness < 0
     for tile in tiles:
         if tile.level == level and _is_near(tile, hint.centre, reach):
             tile.is_revisited = True
@@ -303,10 +303,10 @@ def _learn(tiles: np.ndarray, rims: np.ndarray, rate: float, frame: int) -> None
         if tile.drawn:
             if not tile.is_quick:
                 tile.has_changed = False
-                tile.clutter += _CLUTTER_RATE * (max(tile.refused, 0.0) - tile.clutter)
+                tile.clutter += _CLUTTER_RATE * (max(tile.wasted_work, 0.0) - tile.clutter)
             # After a cold frame the rows of full resolution fall due in turn, as all at once would make a slow frame.
             tile.waited = 5 * tile.row % tile.patience if is_cold and tile.level == 0 else 0
-        tile.refused = 0.0
+        tile.wasted_work = 0.0
     for rim in rims:
         rim.frame = frame
         if is_cold or (rim.age == 0 and rim.hint >= 0):  # it was there all along, or is a better fit of a known rim

@@ -3,9 +3,9 @@
 A shadow or a base lies beside its part, and may have exactly that part's size and shape.
 """
 
-from lastream.detection.ellipse import girth, holds, length, locate, rough_level, spokes
+from lastream.detection.ellipse import contains, effective_radius, length, locate, rough_level, spokes
 from lastream.detection.rim import CLEAN_SHARE, SECTOR_COS, SECTOR_SIN
-from lastream.detection.tones import MOST_MISFIT, read_tones, ring_tones
+from lastream.detection.tones import MAX_MISFIT, read_tones, ring_tones
 from lastream.imaging.pyramid import Level, Pyramid, level_of, to_level
 from lastream.kernels.jit import Record, float32, inline, step, uint64
 from lastream.kernels.simd import LANES, Vector, bits, count_bits, full, load, pick, ramp, total, where
@@ -21,7 +21,7 @@ def is_shadow(pyramid: Pyramid, rim: Record, part: Record) -> bool:
 
     Tones are indexed by plane: 0 is the brightness, and 1 and 2 are the colour.
     """
-    level = rough_level(pyramid, girth(rim))
+    level = rough_level(pyramid, effective_radius(rim))
     image = level_of(pyramid, level)
     inside = ring_tones(image, level, rim, 0.8)
     outside = ring_tones(image, level, rim, 1.2)
@@ -56,14 +56,14 @@ def is_shadow(pyramid: Pyramid, rim: Record, part: Record) -> bool:
 def is_body(rim: Record, top: Record) -> bool:
     """Whether a rim that is unlike the learned part encloses one off centre, as the outline of a tall part does."""
     is_off_centre = length(rim.centre - top.centre) > 0.3 * top.radius
-    is_unlike = rim.rivalry > 0 and rim.misfit >= MOST_MISFIT > top.misfit and rim.radius > top.radius
-    return is_unlike and is_off_centre and holds(rim, top.centre.real, top.centre.imag, 1.0)
+    is_unlike = rim.unlike_part_penalty > 0 and rim.misfit >= MAX_MISFIT > top.misfit and rim.radius > top.radius
+    return is_unlike and is_off_centre and contains(rim, top.centre.real, top.centre.imag, 1.0)
 
 
 @inline
 def is_base(pyramid: Pyramid, rim: Record, top: Record) -> bool:
     """Whether a rim is the bottom edge of a tall part, such as a jar, whose top is the other rim."""
-    looks_like_part = rim.misfit < MOST_MISFIT and rim.likeness > _MIN_PART_LIKENESS
+    looks_like_part = rim.misfit < MAX_MISFIT and rim.likeness > _MIN_PART_LIKENESS
     return not looks_like_part and _may_be_base(rim, top) and _has_wall(pyramid, rim, top)
 
 
@@ -80,7 +80,7 @@ def _may_be_base(rim: Record, top: Record) -> bool:
     for sector in range(SECTORS):
         is_seen = (rim.seen >> uint64(sector)) & uint64(1)
         seen_towards_top += is_seen * (SECTOR_COS[sector] * to_top.real + SECTOR_SIN[sector] * to_top.imag)
-    is_far_from_top = not holds(top, rim.centre.real, rim.centre.imag, 2.2)  # nearer ones are parts that touch
+    is_far_from_top = not contains(top, rim.centre.real, rim.centre.imag, 2.2)  # nearer ones are parts that touch
     return is_far_from_top and seen_towards_top < -0.2 * count_bits(rim.seen) * length(to_top)
 
 
@@ -88,7 +88,7 @@ def _may_be_base(rim: Record, top: Record) -> bool:
 def _has_wall(pyramid: Pyramid, base: Record, top: Record) -> bool:
     """Whether an even body with a straight side runs from a base to its top, as that of a jar or a can does."""
     to_top = top.centre - base.centre
-    level = rough_level(pyramid, girth(base))
+    level = rough_level(pyramid, effective_radius(base))
     image = level_of(pyramid, level)
     to_side = _extreme_point(base, 1j * to_top)
     to_foot = _extreme_point(base, -to_top)

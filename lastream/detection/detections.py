@@ -8,7 +8,7 @@ import numpy as np
 
 from lastream.detection.ellipse import length
 from lastream.detection.rim import CIRCLE
-from lastream.detection.sorting import first_from, sort_together
+from lastream.detection.sorting import lower_bound, sort_together
 from lastream.kernels.jit import Record, inline, kernel
 from lastream.values.geometry import Circle
 
@@ -164,7 +164,7 @@ def as_row(detection: Detection) -> tuple[Any, ...]:
     return position, oval, radius, radii[-1], sigma, seen, radii + padding, scores + padding, *flags
 
 
-def outlined(outline: np.ndarray, rims: Iterable[Circle], cut: bool, faint: bool) -> Detection:
+def outline_detection(outline: np.ndarray, rims: Iterable[Circle], cut: bool, faint: bool) -> Detection:
     """Return the detection of an object that is not round, with the centre and radius of its enclosing circle.
 
     Of the given rims, it keeps those that lie within that circle.
@@ -176,7 +176,7 @@ def outlined(outline: np.ndarray, rims: Iterable[Circle], cut: bool, faint: bool
 
 
 @inline
-def centring_px(smaller_radius: float) -> float:
+def max_centre_offset_px(smaller_radius: float) -> float:
     """Return how far apart the centres of two rims of one part may be."""
     return 2 + 0.4 * smaller_radius
 
@@ -219,8 +219,8 @@ def group(circles: np.ndarray, rows: np.ndarray, indices: np.ndarray, keys: np.n
     for i in by_size:  # so a circle's outer rims have their objects before it is reached
         circle = circles[i]
         centre = complex(circle.x, circle.y)
-        reach = centring_px(circle.radius - abs(circle.oval))
-        for k in range(first_from(keys, circles.size, circle.x - reach), circles.size):
+        reach = max_centre_offset_px(circle.radius - abs(circle.oval))
+        for k in range(lower_bound(keys, circles.size, circle.x - reach), circles.size):
             if keys[k] > circle.x + reach:
                 break
             outer = circles[by_x[k]]

@@ -13,7 +13,9 @@ from lastream.kernels.simd import LANES, Vector, full, load, sqrt, store, total
 
 ELLIPSE_FIELDS = [("centre", np.complex128), ("oval", np.complex128), ("radius", np.float64)]
 MAX_OVALITY = 0.65  # the short axis is then 0.21 of the long one
-ROUGH_GIRTH = 9.0  # a rough outline is read at the coarsest level at which its girth is at least this many pixels
+ROUGH_RADIUS_PX = (
+    9.0  # a rough outline is read at the coarsest level at which its effective radius is at least this many pixels
+)
 
 AROUND = np.exp(2j * np.pi * (np.arange(LANES) + 0.5) / LANES)  # evenly spaced directions, one for each lane
 _COS, _SIN = AROUND.real.astype(np.float32), AROUND.imag.astype(np.float32)
@@ -48,7 +50,7 @@ def ovality(ellipse: Record) -> float:
 
 
 @inline
-def girth(ellipse: Record) -> float:
+def effective_radius(ellipse: Record) -> float:
     """The radius of a circle that is about as easy to detect: midway between the short and the mean half-axis."""
     return ellipse.radius - 0.5 * length(ellipse.oval)
 
@@ -103,17 +105,19 @@ def locate(ellipse: Record, x: Vector, y: Vector) -> tuple[Vector, Vector, Vecto
 
 
 @inline
-def holds(ellipse: Record, x: Vector, y: Vector, scale: float) -> Vector:
+def contains(ellipse: Record, x: Vector, y: Vector, scale: float) -> Vector:
     """Whether positions lie within the ellipse scaled by this much."""
     u, v = to_unit_circle(ellipse, x - ellipse.centre.real, y - ellipse.centre.imag)
     return u * u + v * v < scale * scale
 
 
 @inline
-def rough_level(pyramid: Pyramid, girth_px: float) -> int:
-    """The level at which a rough outline looks smooth. `girth_px` is its girth at full resolution."""
+def rough_level(pyramid: Pyramid, effective_radius_px: float) -> int:
+    """The level at which a rough outline looks smooth. `effective_radius_px` is at full resolution."""
     level = 0
-    while level + 1 < LEVELS and girth_px >= ROUGH_GIRTH * (2 << level) and pyramid.levels[level + 1].size:
+    while (
+        level + 1 < LEVELS and effective_radius_px >= ROUGH_RADIUS_PX * (2 << level) and pyramid.levels[level + 1].size
+    ):
         level += 1
     return level
 

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lastream.detection.ellipse import girth, misfits, place_in_image, spokes
+from lastream.detection.ellipse import effective_radius, misfits, place_in_image, spokes
 from lastream.detection.fit import rim_tolerance
 from lastream.detection.rays import MIN_RAYS, SLOPES, ray_directions
-from lastream.detection.tones import INNER, MOST_MISFIT, OUTER, OUTSIDE_RADII, RING_RADII, log_odds, misfit, read_tones
+from lastream.detection.tones import INNER, MAX_MISFIT, OUTER, OUTSIDE_RADII, RING_RADII, log_odds, misfit, read_tones
 from lastream.imaging.pyramid import Level
 from lastream.kernels.jit import Record, float32, inline, int32, int64, step, uint8, uint64
 from lastream.kernels.simd import LANES, bits, convert, count_bits, full, gather, load, ramp, store, total, where
@@ -205,11 +205,11 @@ def read_likeness(image: Level, rim: Record, model: Record, probe: Record) -> No
     """Compare the rim's size, shape and tones with the learned part's. The rim is in the pixels of its level."""
     scale = 1 << rim.level
     doubt = min((1.0 - rim.coverage / rim.visible) / 0.3, 1.0)  # 1 once 30 % of the rim in view has no edge
-    rim.rivalry = -_WEIGHTS.other_than_part * model.is_needed * model.monopoly * doubt
-    rim.misfit = MOST_MISFIT
+    rim.unlike_part_penalty = -_WEIGHTS.other_than_part * model.is_needed * model.certainty * doubt
+    rim.misfit = MAX_MISFIT
     if model.is_needed:
         rim.misfit = misfit(model, place_in_image(rim.centre, rim.level), scale * rim.radius, scale * rim.oval)
-    if rim.misfit < MOST_MISFIT:
+    if rim.misfit < MAX_MISFIT:
         inner = _mean_odds(image, rim, RING_RADII[INNER], int64(INNER), model, probe)
         outer = _mean_odds(image, rim, RING_RADII[OUTER], int64(OUTER), model, probe)
         rim.likeness = _INNER_RING_WEIGHT * inner + (1 - _INNER_RING_WEIGHT) * outer + model.crowding
@@ -232,19 +232,19 @@ def _mean_odds(image: Level, rim: Record, radii: float, ring: int, model: Record
 
 
 @step
-def weigh(rim: Record, girth_px: float, radius_px: float, covered: uint64, shared: uint64) -> None:
+def weigh(rim: Record, effective_radius_px: float, radius_px: float, covered: uint64, shared: uint64) -> None:
     """Set the rim's evidence from its features.
 
-    `girth_px` is in the pixels of its level, and `radius_px` is at full resolution. `covered` has a bit for each sector
-    that lies within another rim, and `shared` for each whose edge belongs to another. Such sectors, and those outside
-    the image, count only a little against the rim.
+    `effective_radius_px` is in the pixels of its level, and `radius_px` is at full resolution. `covered` has a bit for
+    each sector that lies within another rim, and `shared` for each whose edge belongs to another. Such sectors, and
+    those outside the image, count only a little against the rim.
     """
     own_share = rim.coverage * count_bits(rim.seen & ~shared) / max(count_bits(rim.seen), 1)
     excused_share = 1 - rim.visible + count_bits(shared & rim.in_image) / SECTORS
     hidden_share = count_bits(covered & rim.in_image & ~(shared | rim.seen)) / SECTORS
     quality = (
         _WEIGHTS.bias
-        + _WEIGHTS.size * np.log(min(max(girth_px, 6), 60) * min(max(radius_px, 6), 60) / 400)
+        + _WEIGHTS.size * np.log(min(max(effective_radius_px, 6), 60) * min(max(radius_px, 6), 60) / 400)
         + _WEIGHTS.contrast * min(np.log(max(rim.contrast, 1.6) / 12), 0.8)
         + _WEIGHTS.prominence * np.log(min(max(rim.prominence + 0.1, 1), 5))
         + _WEIGHTS.off_outline * rim.off_outline
@@ -254,8 +254,8 @@ def weigh(rim: Record, girth_px: float, radius_px: float, covered: uint64, share
     rim.plain_evidence = quality + _arc_odds(rim, own_share / (1 - 0.6 * min(excused_share, 1.0)))
     if rim.lobes > POLYGON_LOBES or own_share < min(0.35, max(0.22, 0.8 * rim.visible)):
         rim.plain_evidence = NEVER
-    rim.evidence = rim.plain_evidence - rim.rivalry
-    if rim.misfit < MOST_MISFIT and rim.likeness > -1.5 and own_share >= 0.3 * min(rim.visible + 0.15, 1.0):
+    rim.evidence = rim.plain_evidence - rim.unlike_part_penalty
+    if rim.misfit < MAX_MISFIT and rim.likeness > -1.5 and own_share >= 0.3 * min(rim.visible + 0.15, 1.0):
         as_part = (
             quality
             + _arc_odds(rim, own_share / (1 - 0.7 * min(excused_share + hidden_share, 1.0)))
@@ -279,4 +279,4 @@ def _arc_odds(rim: Record, share: float) -> float:
 @inline
 def weigh_alone(rim: Record) -> None:
     """Weigh a rim that is in the pixels of its level, before its neighbours are known."""
-    weigh(rim, girth(rim), rim.radius * (1 << rim.level), uint64(0), uint64(0))
+    weigh(rim, effective_radius(rim), rim.radius * (1 << rim.level), uint64(0), uint64(0))

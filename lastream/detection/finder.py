@@ -13,7 +13,7 @@ import numpy as np
 from lastream.detection.actions import ACTION, set_action
 from lastream.detection.attention import Attention, Tiling, choose_tiles
 from lastream.detection.automaton import initial_state
-from lastream.detection.ellipse import girth, place_at_level, rough_level
+from lastream.detection.ellipse import effective_radius, place_at_level, rough_level
 from lastream.detection.fit import make_probe
 from lastream.detection.patches import find_unexplained, propose_patches
 from lastream.detection.rim import RIM, WHOLE_COVERAGE
@@ -210,7 +210,7 @@ def _set_action_from_rim(pyramid: Pyramid, rim: Record, model: Record, action: R
     """If the rim's edges left doubt, it is looked for with the part model, at a level where its outline is smooth."""
     is_plain = rim.coverage >= WHOLE_COVERAGE * rim.visible or is_crisp(rim)
     by_model = not is_plain and fits_model(model, rim.centre, rim.radius, rim.oval)
-    level = rough_level(pyramid, girth(rim)) if by_model else rim.level
+    level = rough_level(pyramid, effective_radius(rim)) if by_model else rim.level
     scale = 1 / (1 << level)
     set_action(action, place_at_level(rim.centre, level), scale * rim.radius, scale * rim.oval, level, rim.coverage)
     action.by_model = by_model

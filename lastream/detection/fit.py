@@ -10,7 +10,7 @@ from lastream.detection.ellipse import (
     EQUATIONS,
     MAX_OVALITY,
     Prior,
-    girth,
+    effective_radius,
     length,
     locate,
     misfits,
@@ -182,7 +182,7 @@ def _prior(rim: Record, n: int, scatter: float) -> Prior:
 
 @inline
 def _is_plausible(rim: Record) -> bool:
-    return 2 < girth(rim) < 1e5 and ovality(rim) < MAX_OVALITY
+    return 2 < effective_radius(rim) < 1e5 and ovality(rim) < MAX_OVALITY
 
 
 @step

@@ -8,13 +8,13 @@ from functools import partial
 import numpy as np
 
 from lastream.detection.detections import BY_SIZE, DETECTION, GROUPING_ROWS, OBJECT_OF_CIRCLE, Detections, group
-from lastream.detection.rim import CIRCLE, RIM, export
+from lastream.detection.rim import CIRCLE, RIM, fill_circles
 from lastream.kernels.jit import inline, kernel
 from lastream.kernels.records import grown
 from lastream.values.geometry import Circle
 
 NONE = -1  # in place of a track's row
-LEAST_OVALITY = 0.03  # a rim that is less oval is given as a circle
+MIN_OVALITY = 0.03  # a rim that is less oval is given as a circle
 MAX_MISSES = 5  # frames for which a rim that was not found is still looked for
 
 _as_circle = partial(tuple.__new__, Circle)
@@ -49,7 +49,7 @@ class Sightings:
     """
 
     def __init__(self, gives_ovals: bool = False) -> None:
-        self._least_ovality = LEAST_OVALITY if gives_ovals else np.inf
+        self._least_ovality = MIN_OVALITY if gives_ovals else np.inf
         self._allocate(64)
 
     def read(self, rims: np.ndarray) -> list[Circle]:
@@ -72,7 +72,7 @@ class Sightings:
         self._keys = np.zeros(size)
         self._best_first = self._circles[_BEST_FIRST]
         self.numbers = self._indices[_OBJECT_OF_RIM]
-        self.places = self._indices[_CIRCLE_OF_RIM]
+        self.circle_indices = self._indices[_CIRCLE_OF_RIM]
 
 
 class Hints:
@@ -106,7 +106,7 @@ def _read(
     unsorted = circles[_IN_RIM_ORDER, : rims.size]
     best_first = circles[_BEST_FIRST, : rims.size]
     by_score = indices[BY_SIZE]  # borrowed until `group` fills it
-    export(rims, unsorted, least_ovality)
+    fill_circles(rims, unsorted, least_ovality)
     for i in range(rims.size):
         rows[i] = rows[rows.size - 1]  # the last row is always blank
         rank = i  # an insertion sort, as equal scores must keep their order

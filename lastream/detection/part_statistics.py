@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from lastream.detection.ellipse import ELLIPSE_FIELDS, girth, length, rough_level
-from lastream.detection.tones import BINS, REACH, RING_RADII, radius_at, ring_tones
+from lastream.detection.ellipse import ELLIPSE_FIELDS, effective_radius, length, rough_level
+from lastream.detection.tones import BINS, BINS_REACH_SIGMAS, RING_RADII, radius_at, ring_tones
 from lastream.imaging.pyramid import Pyramid, level_of
 from lastream.kernels.jit import Record, inline, kernel, step
 from lastream.kernels.simd import LANES, convert, total
@@ -25,7 +25,7 @@ _RADIUS_SLACK, _OVAL_SLACK = 0.06, 0.04
 TONE_SLACK = np.array([0.1, 0.01, 0.01])
 _FEW_PARTS = 4  # with this many, the slack's variance is doubled
 
-_BIN_MIDDLES = REACH * np.linspace(-1, 1, 2 * BINS + 1)[1::2]
+_BIN_MIDDLES = BINS_REACH_SIGMAS * np.linspace(-1, 1, 2 * BINS + 1)[1::2]
 _WIDE_VARIANCE = 1.3
 
 # One part in one frame.
@@ -108,7 +108,7 @@ def read_views(pyramid: Pyramid, rims: np.ndarray, may_be_crisp: bool, views: np
         view.travelled_px = rim.travelled_px
         is_round = length(rim.oval) < 0.05 * rim.radius
         view.is_crisp = may_be_crisp and is_round and rim.coverage >= 0.9 * rim.visible and rim.lean < 0.1
-        level = rough_level(pyramid, girth(view))
+        level = rough_level(pyramid, effective_radius(view))
         for ring in range(2):
             tones = ring_tones(level_of(pyramid, level), level, view, RING_RADII[ring])
             for a in range(3):
@@ -264,7 +264,7 @@ def _set_model(learned: Record, is_stream: bool, model: Record) -> None:
     model.centre, model.radius, model.slope = learned.centre, learned.radius, learned.slope
     model.oval = learned.oval
     model.is_needed = learned.crisp_share < _ALL_CRISP
-    model.monopoly = is_stream / widening
+    model.certainty = is_stream / widening
     model.radius_sigma = np.sqrt(learned.radius_variance + _RADIUS_SLACK**2 * (1 + 1 / learned.parts))
     model.oval_sigma = np.sqrt(learned.oval_variance + _OVAL_SLACK**2 * widening)
     for ring in range(2):

@@ -5,7 +5,7 @@ This costs about as much as verifying one circle, where a scan of the same place
 
 import numpy as np
 
-from lastream.detection.ellipse import all_around, girth, normals, spokes
+from lastream.detection.ellipse import all_around, effective_radius, normals, spokes
 from lastream.imaging.pyramid import GAIN_UNIT, Pyramid, has_level, sobel, to_level
 from lastream.kernels.jit import Record, float32, inline, int32, step
 from lastream.kernels.simd import LANES, Vector, convert, total, where
@@ -21,7 +21,7 @@ _SURE_MATCH = 0.7  # above this the rim counts as seen, whether or not it is rep
 def relocate(pyramid: Pyramid, hint: Record, action: Record) -> bool:
     """Move a hint's action to the nearby position that best matches its rim. Return False if none matches well."""
     level = 0
-    while girth(hint) >= _MIN_RADIUS_PX * (2 << level) and has_level(pyramid, level + 1):
+    while effective_radius(hint) >= _MIN_RADIUS_PX * (2 << level) and has_level(pyramid, level + 1):
         level += 1
     planes = pyramid.levels[level]
     plane = 0  # the one in which the rim's edge is strongest
@@ -32,7 +32,7 @@ def relocate(pyramid: Pyramid, hint: Record, action: Record) -> bool:
     if not (0 <= x < planes.shape[2] and 0 <= y < planes.shape[1]) or hint.polarity[plane] == 0:
         return False
 
-    radius = girth(hint) / (1 << level)
+    radius = effective_radius(hint) / (1 << level)
     steps = int(_REACH_RADII * min(radius, 2 * _MIN_RADIUS_PX) / _PITCH_PX + 0.5)
     rim_x, rim_y = spokes(hint, *all_around(), 1 / (1 << level))
     nx, ny = normals(hint, *all_around())

@@ -55,7 +55,7 @@ RIM = np.dtype(
         *_reals("likeness"),  # mean log odds that its face has the part's tones
         *_reals("outside_likeness"),  # the same for its surroundings
         *_reals("misfit"),  # how far its size and shape are from the part's, in squared sigmas
-        *_reals("rivalry"),  # log odds against an incomplete rim that is not the learned part
+        *_reals("unlike_part_penalty"),  # log odds against an incomplete rim that is not the learned part
         *_reals("credit"),  # 1 if it was there in an earlier frame, and otherwise 0
         *_reals("evidence"),  # log odds that it is real
         *_reals("plain_evidence"),  # the same without the part model
@@ -107,12 +107,12 @@ def as_circles(rims: np.ndarray) -> list[Circle]:
     rims = rims.copy()
     rims = rims[: drop_ovals(rims)]
     rows = np.empty(rims.size, CIRCLE)
-    export(rims, rows, np.inf)
+    fill_circles(rims, rows, np.inf)
     return sorted(map(Circle._make, rows.tolist()), key=attrgetter("score"), reverse=True)
 
 
 @kernel
-def export(rims: np.ndarray, circles: np.ndarray, least_ovality: float) -> None:
+def fill_circles(rims: np.ndarray, circles: np.ndarray, least_ovality: float) -> None:
     """Fill an array of CIRCLE from the rims. A rim with less than `least_ovality` gets an `oval` of 0."""
     for i in range(circles.size):
         rim = rims[i]

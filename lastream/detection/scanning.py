@@ -7,7 +7,7 @@ from lastream.detection.attention import SETTLED_AGE, Attention, is_plain
 from lastream.detection.ellipse import length, place_at_level
 from lastream.detection.rim import CLEAN_SHARE, WHOLE_COVERAGE, rim_width
 from lastream.detection.search import Workspace, mask_rim
-from lastream.detection.suppression import is_open
+from lastream.detection.suppression import is_due_for_refit
 from lastream.detection.tones import is_known_by_tone, radius_at
 from lastream.imaging.edges import TILE, EdgeMap, chain_points, has_marks, make_edge_map, mark_edges, set_ignored
 from lastream.imaging.pyramid import Pyramid, level_of
@@ -88,7 +88,7 @@ def _erase_known_rims(edges: EdgeMap, level: int, rims: np.ndarray) -> None:
     """A rim that may yet be fitted better keeps its edges."""
     for rim in rims:
         is_rough_fit = rim.age == 0 and rim.level >= level and rim.coverage < CLEAN_SHARE * rim.visible
-        if not rim.is_kept or is_rough_fit or is_open(rim):
+        if not rim.is_kept or is_rough_fit or is_due_for_refit(rim):
             continue
         if has_marks(edges.blocks, place_at_level(rim.centre, level), _reach(rim, level)):
             mask_rim(rim, edges.marks, level)

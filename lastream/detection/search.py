@@ -11,7 +11,7 @@ from lastream.detection.ellipse import length, ovality, place_at_level, place_in
 from lastream.detection.evidence import NEAR_MISS
 from lastream.detection.relocation import relocate
 from lastream.detection.rim import CIRCLE_OVALITY, NO_HINT, rescale, rim_width
-from lastream.detection.suppression import Candidates, add_candidate, is_known
+from lastream.detection.suppression import Candidates, add_candidate, has_similar_rim
 from lastream.detection.tones import expected_oval, radius_at
 from lastream.detection.verification import BEST, REVIEW_FRAMES, TRIAL, verify
 from lastream.imaging.edges import mask_ring
@@ -124,7 +124,7 @@ def _try_action(pyramid: Pyramid, action: Record, workspace: Workspace) -> float
 def _charge_tile(action: Record, work: float, workspace: Workspace) -> None:
     """Add to the wasted work of the tile that the action came from. Negative work is a refund."""
     if action.tile != NO_SCAN:
-        workspace.tiles[action.tile].refused += work
+        workspace.tiles[action.tile].wasted_work += work
 
 
 @inline
@@ -141,7 +141,7 @@ def _is_explained(action: Record, marks: np.ndarray, workspace: Workspace) -> bo
         return False
     centre = place_in_image(action.centre, action.level)
     radius = action.radius * (1 << action.level)
-    return workspace.state[0].guesses_left <= 0 or is_known(workspace.found, centre, radius, action.by_model)
+    return workspace.state[0].guesses_left <= 0 or has_similar_rim(workspace.found, centre, radius, action.by_model)
 
 
 @inline
@@ -155,13 +155,13 @@ def _least_reward(action: Record, model: Record, state: Record) -> float:
 @inline
 def _reward_if_unlike_part(model: Record) -> float:
     """The mean reward that an outline unlike the part needs. It rises as the part model grows more certain."""
-    return MIN_MEAN_REWARD + (_UNLIKE_PART_MEAN_REWARD - MIN_MEAN_REWARD) * model.is_needed * model.monopoly
+    return MIN_MEAN_REWARD + (_UNLIKE_PART_MEAN_REWARD - MIN_MEAN_REWARD) * model.is_needed * model.certainty
 
 
 @inline
 def _is_worth_measuring(pyramid: Pyramid, action: Record, model: Record) -> bool:
     """Whether to measure a winner. A new outline of the part's size that lacks its tones counts as unlike the part."""
-    if action.hint != NO_HINT or not action.by_model or model.monopoly == 0:
+    if action.hint != NO_HINT or not action.by_model or model.certainty == 0:
         return True
     if has_parts_tones(level_of(pyramid, action.level), action, model):
         return True

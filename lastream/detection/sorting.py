@@ -21,7 +21,7 @@ def sort_together(keys: np.ndarray, values: np.ndarray, count: int) -> None:
 
 
 @inline
-def first_from(keys: np.ndarray, count: int, least: float) -> int:
+def lower_bound(keys: np.ndarray, count: int, least: float) -> int:
     """Return the index of the first of `count` sorted keys that is `least` or more, or `count` if there is none."""
     low, high = 0, count
     while low < high:

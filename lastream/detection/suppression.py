@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from lastream.detection.companions import is_base, is_body, is_shadow
-from lastream.detection.ellipse import girth, holds, length, locate, ovality, spokes
+from lastream.detection.ellipse import contains, effective_radius, length, locate, ovality, spokes
 from lastream.detection.evidence import NEAR_MISS, weigh
 from lastream.detection.rim import CIRCLE_OVALITY, CLEAN_SHARE, NO_HINT, RIM, SECTOR_COS, SECTOR_SIN, rim_width
 from lastream.detection.sorting import sort_together
-from lastream.detection.tones import MOST_MISFIT
+from lastream.detection.tones import MAX_MISFIT
 from lastream.imaging.pyramid import Pyramid
 from lastream.kernels.jit import Record, inline, kernel, step, uint64
 from lastream.kernels.simd import LANES, bits, count_bits, load
@@ -93,13 +93,13 @@ def _cell(found: Candidates, position: complex) -> tuple[int, int]:
 
 
 @inline
-def is_open(rim: Record) -> bool:
+def is_due_for_refit(rim: Record) -> bool:
     """Whether to search an incomplete rim's edges again in this frame, as its fit may have stuck beside the truth."""
     return rim.age % 4 == 1 and rim.coverage < CLEAN_SHARE * rim.visible
 
 
 @step
-def is_known(found: Candidates, centre: complex, radius: float, by_model: bool) -> bool:
+def has_similar_rim(found: Candidates, centre: complex, radius: float, by_model: bool) -> bool:
     """Whether a kept rim has about this centre and radius, so that a circle proposed there need not be measured.
 
     A crisp rim explains only its own edges, so it rules out only a proposal that was made `by_model`.
@@ -114,7 +114,7 @@ def is_known(found: Candidates, centre: complex, radius: float, by_model: bool) 
                 other = found.rims[index]
                 index = found.next_in_cell[index]
                 is_near = length(other.centre - centre) < reach and abs(other.radius - radius) < _SIMILAR_SIZE * radius
-                if is_near and not is_open(other) and (by_model or not is_crisp(other)):
+                if is_near and not is_due_for_refit(other) and (by_model or not is_crisp(other)):
                     return True
     return False
 
@@ -206,11 +206,11 @@ def _weigh_if_distinct(pyramid: Pyramid, found: Candidates, rim: Record) -> bool
                         return False
                     shared |= along
                     covered |= inside
-                    is_on_part |= holds(other, rim.centre.real, rim.centre.imag, 0.85)
+                    is_on_part |= contains(other, rim.centre.real, rim.centre.imag, 0.85)
     if is_on_part:  # its tones are those of the part under it, so the part model must not count them as evidence
-        rim.misfit = MOST_MISFIT
+        rim.misfit = MAX_MISFIT
     if covered | shared or is_on_part:
-        weigh(rim, girth(rim) / (1 << rim.level), rim.radius, covered, shared)
+        weigh(rim, effective_radius(rim) / (1 << rim.level), rim.radius, covered, shared)
     return True
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from lastream.detection.automaton import uniform
 from lastream.detection.ellipse import (
     all_around,
-    holds,
+    contains,
     length,
     place_at_level,
     rough_level,
@@ -25,8 +25,8 @@ INNER, OUTER = 0, 1  # their indices
 OUTSIDE_RADII = 1.25  # the surroundings of a part are read at this many radii from its centre
 MAX_ODDS = 2.5  # a pixel's log odds are limited to this, either way
 BINS = 9  # of the histogram, along each axis of tone
-REACH = 4.05  # the bins cover this many standard deviations on either side of the part's mean tone
-MOST_MISFIT = 12.0  # an outline with this misfit, in squared sigmas, does not have the part's size and shape
+BINS_REACH_SIGMAS = 4.05  # the bins cover this many standard deviations on either side of the part's mean tone
+MAX_MISFIT = 12.0  # an outline with this misfit, in squared sigmas, does not have the part's size and shape
 PATCH_ODDS = 1.0  # the least mean log odds of a patch that is taken to have the part's tones
 _LEAST_DISTINCT_SHARE = 0.8  # set on eight real belts: most have over 0.9 in colour, and under 0.7 in grey
 
@@ -43,7 +43,7 @@ MODEL = np.dtype(
         ("oval", np.complex128),  # as a share of the radius
         *((name, np.float64) for name in ("radius_sigma", "oval_sigma")),  # as shares of the radius
         ("is_needed", np.bool_),  # the part is known, and its edges alone are too poor to find it reliably
-        ("monopoly", np.float64),  # from 0 to 1: the confidence that a poor outline unlike the part is clutter
+        ("certainty", np.float64),  # from 0 to 1: the confidence that a poor outline unlike the part is clutter
         ("distinct_share", np.float64),  # the share of a part's pixels whose log odds exceed PATCH_ODDS
         ("crowding", np.float64),  # log odds added in a still: the more of it parts cover, the likelier is another
         ("tone", np.float64, (2, 3)),  # the mean tone of each ring
@@ -91,13 +91,13 @@ def expected_oval(model: Record, oval: complex) -> tuple[complex, float]:
 @inline
 def fits_model(model: Record, place: complex, radius: float, oval: complex) -> bool:
     """Whether the model is in use, and an ellipse at full resolution has the part's size and shape."""
-    return model.is_needed and misfit(model, place, radius, oval) < MOST_MISFIT
+    return model.is_needed and misfit(model, place, radius, oval) < MAX_MISFIT
 
 
 @inline
 def is_known_by_tone(model: Record) -> bool:
     """Whether enough parts have been seen, and their tones stand out enough, for the tones to show where parts are."""
-    return model.is_needed and model.monopoly >= 0.5 and model.distinct_share >= _LEAST_DISTINCT_SHARE
+    return model.is_needed and model.certainty >= 0.5 and model.distinct_share >= _LEAST_DISTINCT_SHARE
 
 
 @inline
@@ -156,8 +156,10 @@ def _bins_of(model: Record, ring: int, tones: Tones) -> Vector:
     is_near = a == a  # true in every lane
     for axis in range(3):
         sigmas = whitening[axis, 0] * a + whitening[axis, 1] * b + whitening[axis, 2] * c
-        is_near &= abs(sigmas) < REACH
-        axis_bin = convert(min(max((sigmas + REACH) * (BINS / (2 * REACH)), 0), BINS - 1), int32)
+        is_near &= abs(sigmas) < BINS_REACH_SIGMAS
+        axis_bin = convert(
+            min(max((sigmas + BINS_REACH_SIGMAS) * (BINS / (2 * BINS_REACH_SIGMAS)), 0), BINS - 1), int32
+        )
         bins = bins * BINS + axis_bin
     return where(is_near, bins, -1)
 
@@ -211,7 +213,7 @@ def _count_background(pyramid: Pyramid, found: np.ndarray, model: Record, rng: n
         is_background = x == x  # true in every lane
         for ellipse in found:
             if ellipse.radius < 2 * radius_at(model, ellipse.centre):  # a larger one is a dish or a window
-                is_background &= ~holds(ellipse, from_level(x, level), from_level(y, level), 1.0)
+                is_background &= ~contains(ellipse, from_level(x, level), from_level(y, level), 1.0)
         samples += count_bits(bits(is_background))
         for ring in range(2):
             bins = where(is_background, _bins_of(model, ring, tones), -1)

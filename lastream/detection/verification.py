@@ -6,7 +6,7 @@ corners. So a rim moves to finer levels for as long as it holds there, and to co
 
 import numpy as np
 
-from lastream.detection.ellipse import girth, length
+from lastream.detection.ellipse import effective_radius, length
 from lastream.detection.evidence import (
     NEAR_MISS,
     NEVER,
@@ -20,7 +20,7 @@ from lastream.detection.fit import capture, measure, polish, ray_count, read_pur
 from lastream.detection.profile import read_profile
 from lastream.detection.rays import MIN_RAYS
 from lastream.detection.rim import NO_HINT, WHOLE_COVERAGE, rescale
-from lastream.detection.tones import MOST_MISFIT
+from lastream.detection.tones import MAX_MISFIT
 from lastream.imaging.pyramid import Level, Pyramid, has_level, level_of
 from lastream.kernels.jit import Record, inline, step
 
@@ -29,8 +29,8 @@ TRIAL, BEST, START = range(3)
 REVIEW_FRAMES = 8  # how often to check whether a hint would be measured better at another level
 
 # Lengths are in the pixels of the rim's level.
-_CLEAR_GIRTH = 11.0  # a smaller hexagon looks round, so a smaller rim is measured at a finer level first
-_LEAST_GIRTH = 5.0  # a rim is not moved to a coarser level at which it would be smaller
+_CLEAR_RADIUS_PX = 11.0  # a smaller hexagon looks round, so a smaller rim is measured at a finer level first
+_MIN_COARSE_RADIUS_PX = 5.0  # a rim is not moved to a coarser level at which it would be smaller
 _SHARP_BLUR_PX = 0.95  # a rim with less blur is measured better at a finer level
 _SOFT_BLUR_PX = 1.7  # a rim with more blur is measured better at a coarser level
 _GREY_SHARE = 0.5  # an edge's chroma slope under this share of its luma slope adds under an eighth to its strength
@@ -54,7 +54,7 @@ def verify(
     best = rims[BEST]
     best.evidence = NEVER
     rims[START] = rims[TRIAL]
-    while rim.hint == NO_HINT and rim.level > 0 and girth(rim) < _CLEAR_GIRTH and not rim.by_model:
+    while rim.hint == NO_HINT and rim.level > 0 and effective_radius(rim) < _CLEAR_RADIUS_PX and not rim.by_model:
         if not capture(_image_for(pyramid, rim), rim, model, probe):
             return
         rims[START] = rims[TRIAL]
@@ -68,7 +68,7 @@ def verify(
         level += 1
         rims[TRIAL] = rims[START]
         _move_to_level(rim, level)
-        if girth(rim) < _LEAST_GIRTH or not has_level(pyramid, level):
+        if effective_radius(rim) < _MIN_COARSE_RADIUS_PX or not has_level(pyramid, level):
             break
         is_polygon = _try_level(pyramid, rims, model, probe, False)
     if is_polygon:
@@ -180,7 +180,11 @@ def _is_precise_hint(rim: Record) -> bool:
 @inline
 def _step_to_better_level(pyramid: Pyramid, rim: Record) -> int:
     """Which way the rim would be measured better: -1 for a finer level, 1 for a coarser one, 0 to stay."""
-    if rim.blur > _SOFT_BLUR_PX and has_level(pyramid, rim.level + 1) and girth(rim) > 1.5 * _CLEAR_GIRTH:
+    if (
+        rim.blur > _SOFT_BLUR_PX
+        and has_level(pyramid, rim.level + 1)
+        and effective_radius(rim) > 1.5 * _CLEAR_RADIUS_PX
+    ):
         return 1
     if rim.level > 0 and (rim.blur < _SHARP_BLUR_PX or _is_thin_line(rim)):
         return -1
@@ -207,7 +211,7 @@ def _is_glow(rim: Record) -> bool:
     sharper.
     """
     share = _GLOW_SHARE
-    if rim.misfit < MOST_MISFIT and rim.likeness > 0.5:
+    if rim.misfit < MAX_MISFIT and rim.likeness > 0.5:
         share *= 2
     elif rim.plain_evidence <= 0 < rim.evidence:
         share /= 2

@@ -53,7 +53,7 @@ def from_radii(pose: Circle, rho: np.ndarray | float, units: np.ndarray) -> np.n
     return np.asarray(complex(pose.x, pose.y) + rho * spokes_of(pose, units))
 
 
-def in_radii(pose: Circle, positions: np.ndarray) -> np.ndarray:
+def to_pose_coordinates(pose: Circle, positions: np.ndarray) -> np.ndarray:
     """Map image positions to coordinates in which the pose is the unit circle. This is the inverse of `from_radii`."""
     offsets = positions - complex(pose.x, pose.y)
     return np.asarray((pose.radius * offsets - pose.oval * offsets.conj()) / (pose.radius**2 - abs(pose.oval) ** 2))

@@ -9,7 +9,7 @@ _BISECTIONS = 14
 
 
 @step
-def ranked(values: Vector, rank: int) -> float:
+def value_at_rank(values: Vector, rank: int) -> float:
     """Return the value that would have index `rank` if the lanes were sorted."""
     smaller_count = convert(values < values, int32)  # zeros, with as many lanes as `values`
     for i in range(len(values)):

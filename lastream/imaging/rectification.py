@@ -79,7 +79,7 @@ class Rectification:
         crop = image[top : top + height, left : left + width]
         return self._warp(crop, cv2.BORDER_REPLICATE) if self.oblique else crop
 
-    def shown(self) -> np.ndarray | None:
+    def valid_mask(self) -> np.ndarray | None:
         """Return a mask of the rectified pixels that come from the region, or None if all do.
 
         The other pixels repeat the region's border.

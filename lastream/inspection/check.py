@@ -14,7 +14,7 @@ from lastream.analysis.recognition.classifier import IdentifySettings
 from lastream.analysis.recognition.face_view import RoundPart
 from lastream.calibration.model import Calibration
 from lastream.imaging.crop import crop_box
-from lastream.imaging.polar import PolarView, in_radii, spokes_of
+from lastream.imaging.polar import PolarView, spokes_of, to_pose_coordinates
 from lastream.imaging.sampling import as_positions
 from lastream.inspection.appearance.unwrap import PartPicture
 from lastream.measurement.material import BeltMarks
@@ -75,7 +75,7 @@ class PartView:
         rows, columns = self._box
         frame = self.frame
         if self.part.is_round:
-            face = RoundPart.within(frame.image, self.part.rims, self.has_bore, frame.white_level)
+            face = RoundPart.from_circles(frame.image, self.part.rims, self.has_bore, frame.white_level)
             outline, *holes = (circle_points(*rim[:3]) for rim in face.rims)
         else:
             others = [other.polygon for other in self.neighbours]
@@ -119,7 +119,7 @@ def is_overlapped(part: PartInView, neighbours: Sequence[PartInView]) -> bool:
         if other.outline is not None or not other.rims or not part.rims:
             return True
         points = as_positions(other.rims[0].outline(24))
-        if np.abs(in_radii(part.rims[0], points)).min() < OVERLAPPED_RADII and _may_hide(other, part):
+        if np.abs(to_pose_coordinates(part.rims[0], points)).min() < OVERLAPPED_RADII and _may_hide(other, part):
             return True
     return False
 

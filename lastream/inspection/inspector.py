@@ -24,7 +24,7 @@ from lastream.measurement.marks import exercise_marks
 from lastream.measurement.material import BeltMarks
 from lastream.measurement.tracing import Neighbour
 from lastream.values.frame import Frame
-from lastream.values.geometry import Circle, Line, Point, box_round
+from lastream.values.geometry import Circle, Line, Point, bounding_box
 from lastream.values.measurement import Measurement
 from lastream.values.part import Part, PartInView
 
@@ -391,14 +391,14 @@ def _shows_whole(shape: tuple[int, ...], part: PartInView) -> bool:
         polygon, margin_px = part.polygon, -_NEAR_PX
     else:
         return False
-    left, top, right, bottom = box_round(polygon)
+    left, top, right, bottom = bounding_box(polygon)
     return is_whole(shape, left, top, margin_px) and is_whole(shape, right, bottom, margin_px)
 
 
 def _without_pictures(part: Part) -> Part:
     if part.crop is None and all(seen.marked is None for seen in part.observations):
         return part
-    return part.labelled({"crop": None, "observations": [seen._replace(marked=None) for seen in part.observations]})
+    return part.with_fields({"crop": None, "observations": [seen._replace(marked=None) for seen in part.observations]})
 
 
 def _remember(table: dict[int, Value], part_id: int, value: Value) -> Value:

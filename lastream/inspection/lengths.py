@@ -24,7 +24,7 @@ class LengthSettings(Settings):
         return self
 
 
-class Length(NamedTuple):
+class LengthLimits(NamedTuple):
     """The limits on one length."""
 
     limits: Limits
@@ -32,7 +32,7 @@ class Length(NamedTuple):
     guard_sigmas: float
 
     @classmethod
-    def all_of(cls, context: CheckContext, key: str, name: str) -> list["Length"]:
+    def all_of(cls, context: CheckContext, key: str, name: str) -> list["LengthLimits"]:
         """Read the limits on a length from the settings under `part.KEY`. Raises ConfigError.
 
         The list is empty if the length is not limited, and has several entries if the setting is a list.
@@ -81,6 +81,6 @@ def length_columns(context: CheckContext, *names: str) -> tuple[str, ...]:
     return tuple(f"{name}_{'mm' if context.calibrated else 'px'}" for name in names)
 
 
-def in_column(length_px: float, view: PartView) -> float:
+def in_column_units(length_px: float, view: PartView) -> float:
     """Convert a length to the unit of its column, and round it."""
     return round(length_px * (view.mm_per_px or 1), 4)

@@ -20,7 +20,7 @@ from lastream.inspection.judge import (
     rim_marks,
 )
 from lastream.inspection.recipe import Criteria, Rules
-from lastream.measurement.gauge import combine, is_clear
+from lastream.measurement.gauge import combine_views, is_clear
 from lastream.values.frame import Frame, grey_levels
 from lastream.values.measurement import Measurement
 from lastream.values.part import UNKNOWN_CLASS, Observation, Part, PartInView
@@ -168,7 +168,7 @@ class PartState:
     def pool_views(self) -> tuple[Measurement, list[Finding]] | None:
         """Return the measurement and the findings from its views so far, or None if it has none."""
         if self._views and not self._pooled:
-            measurement = combine(self._views)
+            measurement = combine_views(self._views)
             criteria = self.rules.criteria if self._is_judged_by_gauge else None
             self._pooled = measurement, self._findings_of_gauge(measurement, criteria) if criteria else []
         return self._pooled
@@ -238,7 +238,7 @@ class PartState:
                 fields["crop"] = crop
                 if measurement and (marks := rim_marks(measurement, reasons)):
                     fields["observations"] = (*observations, Observation({}, marked=self.crop.marked(marks)))
-        return part.labelled(fields)
+        return part.with_fields(fields)
 
     def _measurement_and_findings(self) -> tuple[Measurement | None, list[Finding]]:
         if self.frames_round < self.frames_not_round:

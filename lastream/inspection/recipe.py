@@ -31,7 +31,7 @@ _FIELDS: dict[str, Any] = {key: (kind | None, None) for key, kind in (_LIMIT_KEY
 _DeclaredKeys: Any = create_model("_DeclaredKeys", __base__=Settings, **_FIELDS)
 
 MOST_PRODUCTS = 32
-LIKE_PRODUCT = 0.1  # a part whose size differs from every product's by a greater share belongs to none
+MAX_PRODUCT_SIZE_ERROR = 0.1  # a part whose size differs from every product's by a greater share belongs to none
 
 
 class QuantityLimits(NamedTuple):
@@ -232,7 +232,7 @@ class Rules:
             return beyond + min(bores, default=0), beyond
 
         nearest = min(self.products, key=misfit)
-        return nearest, misfit(nearest)[1] <= LIKE_PRODUCT * diameter
+        return nearest, misfit(nearest)[1] <= MAX_PRODUCT_SIZE_ERROR * diameter
 
     def diameters_px(self, width: int, height: int) -> tuple[float, float] | None:
         """Return the least and the greatest diameter of a good part in the middle of an image of this size.

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lastream.imaging.ranks import ranked
+from lastream.imaging.ranks import value_at_rank
 from lastream.imaging.sampling import directions
 from lastream.kernels.jit import float32, inline, int64, kernel, step
 from lastream.kernels.simd import LANES, Vector, bits, count_bits, full, load, store, total, where
@@ -118,10 +118,10 @@ def _find_form(first: Rays, waves: np.ndarray, skipped: np.ndarray, is_bore: boo
     """Fit `form` to the first rays, whose rows are overwritten. Return the least slope that counts as an edge."""
     strength = load(first.strength, 0, FIRST_RAYS)
     radii = load(first.radius, 0, FIRST_RAYS)
-    least = max(_WEAK_SLOPE_SHARE * ranked(strength, int64(FIRST_RAYS * 2 // 3)), _LEAST_SLOPE)
+    least = max(_WEAK_SLOPE_SHARE * value_at_rank(strength, int64(FIRST_RAYS * 2 // 3)), _LEAST_SLOPE)
     usable = (strength > least) & (load(skipped, 0, FIRST_RAYS) == 0)
     if is_bore and bits(usable):
-        form[0] = ranked(where(usable, radii, np.inf), count_bits(bits(usable)) // 2)
+        form[0] = value_at_rank(where(usable, radii, np.inf), count_bits(bits(usable)) // 2)
         for term in (1, 2):
             form[term] = 2 * total(where(usable, radii - form[0], 0) * load(waves[term], 0, FIRST_RAYS)) / FIRST_RAYS
     store(first.strength, 0, where(usable, 1, 0))

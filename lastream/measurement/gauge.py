@@ -17,7 +17,7 @@ from lastream.measurement.material import BeltMarks, Patch, find_bore, guess_bor
 from lastream.measurement.quantities import QUANTITIES
 from lastream.measurement.readings import FittedRims
 from lastream.measurement.tracing import Neighbour, RimTrace, trace_own_patch, trace_rim
-from lastream.measurement.walls import NO_PROFILES, RimEdges, correct, on_plane, read_profiles
+from lastream.measurement.walls import NO_PROFILES, RimEdges, correct_edges, on_plane, read_profiles
 from lastream.values.frame import white_level_of
 from lastream.values.geometry import Circle
 from lastream.values.measurement import Defect, Measurement, Optics, Reading
@@ -181,7 +181,7 @@ class Gauge:
             return _Rim(trace, self._with_sizes(fit, 0.0, 0.0), 0.0, 0.0)
         bias = calibration.bias_at(part.circles[0].x, part.circles[0].y, is_bore)
         edges = self._edges(part, is_bore, mm_per_px, with_profiles=bias is not None)
-        points, trust, sigma_px, oval_px = correct(edges, bias)
+        points, trust, sigma_px, oval_px = correct_edges(edges, bias)
         if not bias:  # the masters' own uncertainty includes the calibration's
             sigma_px = math.hypot(sigma_px, calibration.sigma_px)
         fit = fit_rim(points, trace.found, edges.centre, trust, self._harmonics)
@@ -210,7 +210,7 @@ def is_whole(shape: tuple[int, ...], x: float, y: float, radius: float) -> bool:
     return margin <= x <= shape[1] - 1 - margin and margin <= y <= shape[0] - 1 - margin
 
 
-def combine(views: Sequence[Measurement]) -> Measurement:
+def combine_views(views: Sequence[Measurement]) -> Measurement:
     """Pool a part's good views into one measurement, by their medians.
 
     Views that disagree widen the uncertainty, so that a doubtful part cannot pass.

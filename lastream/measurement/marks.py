@@ -13,7 +13,7 @@ import cv2
 import numpy as np
 
 from lastream.detection.rays import FILTER_VARIANCE
-from lastream.imaging.ranks import quantile, ranked
+from lastream.imaging.ranks import quantile, value_at_rank
 from lastream.imaging.sampling import directions
 from lastream.kernels.jit import float32, inline, int32, int64, kernel
 from lastream.kernels.simd import LANES, Vector, bits, full, gather, load, ramp, store, where
@@ -204,7 +204,7 @@ def _local_median(values: np.ndarray, i: int) -> Vector:
     """Return, in all lanes, the median of the values of every other ray within 15 of ray `i`."""
     rays = i + 2 * ramp(int32, LANES) - (LANES - 1)
     rays = where(rays < 0, rays + len(values), where(rays >= len(values), rays - len(values), rays))
-    return full(ranked(gather(values, rays, float32), int64(LANES // 2)), float32, LANES)
+    return full(value_at_rank(gather(values, rays, float32), int64(LANES // 2)), float32, LANES)
 
 
 def _write_flaw(bumps: Bumps, places: np.ndarray, rays: Rays, sign: int, lost: np.ndarray) -> None:

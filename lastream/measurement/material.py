@@ -15,7 +15,7 @@ import numpy as np
 
 from lastream.calibration.model import Calibration
 from lastream.imaging.crop import Crop, crop_box
-from lastream.imaging.ranks import ranked
+from lastream.imaging.ranks import value_at_rank
 from lastream.imaging.sampling import sample
 from lastream.kernels.jit import float32, inline, int32, int64, kernel, uint64
 from lastream.kernels.simd import Vector, bits, convert, count_bits, gather, lane, load, pick, view
@@ -207,7 +207,7 @@ def _on_circle(shape: tuple[int, int], centre: complex, radius: float) -> Vector
 
 @kernel
 def _level_on(levels: np.ndarray, centre: complex, radius: float) -> float:
-    return ranked(gather(levels, _on_circle(levels.shape, centre, radius), float32), int64(_POINTS // 2))
+    return value_at_rank(gather(levels, _on_circle(levels.shape, centre, radius), float32), int64(_POINTS // 2))
 
 
 @kernel
@@ -226,8 +226,8 @@ def _project(
     has_noise = False
     for c in range(channels):
         inside, outside = gather(pixels, inner * channels + c, float32), gather(pixels, outer * channels + c, float32)
-        belt = ranked(outside, int64(_POINTS // 2))
-        step = ranked(inside, int64(_POINTS // 2)) - belt
+        belt = value_at_rank(outside, int64(_POINTS // 2))
+        step = value_at_rank(inside, int64(_POINTS // 2)) - belt
         colours[0, c], colours[1, c] = belt * 255 / white, step * 255 / white
         squares += step * step
         offset += belt * step

@@ -63,7 +63,7 @@ def trace_outline(rings: np.ndarray, hidden: np.ndarray, pull: float) -> Outline
     return Outline(INNERMOST + steps * float(RHO[1] - RHO[0]), is_seen, clear_share)
 
 
-def shows_marks(rings: np.ndarray, on_marks: np.ndarray) -> np.ndarray:
+def visible_marks(rings: np.ndarray, on_marks: np.ndarray) -> np.ndarray:
     """Return a mask of the samples that are `on_marks` and have the colour of mark or belt.
 
     The other samples on marks show the part, which covers the mark there.

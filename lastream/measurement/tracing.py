@@ -8,7 +8,7 @@ import numpy as np
 
 from lastream.detection.ellipse import length
 from lastream.detection.rays import FILTER_VARIANCE
-from lastream.detection.sorting import first_from
+from lastream.detection.sorting import lower_bound
 from lastream.imaging.ranks import quantile
 from lastream.imaging.sampling import directions
 from lastream.kernels.jit import Record, float32, inline, kernel
@@ -362,7 +362,7 @@ def _blur(rays: Rays, waves: np.ndarray, found: np.ndarray) -> tuple[float, floa
         wave += found[i] * (rays.flatness[i] - mean) * complex(waves[3, i], waves[4, i])
     swing = 2 * length(wave) / max(count, 1)
     low, high = -1 / np.log(min(max(mean - swing, 0.05), 0.98)), -1 / np.log(min(max(mean + swing, 0.05), 0.98))
-    n = min(max(first_from(_SMEAR_FLATTENING, _SMEAR_HALVES.size, high / low), 1), _SMEAR_HALVES.size - 1)
+    n = min(max(lower_bound(_SMEAR_FLATTENING, _SMEAR_HALVES.size, high / low), 1), _SMEAR_HALVES.size - 1)
     share = min((high / low - _SMEAR_FLATTENING[n - 1]) / (_SMEAR_FLATTENING[n] - _SMEAR_FLATTENING[n - 1]), 1.0)
     half = _SMEAR_HALVES[n - 1] + share * (_SMEAR_HALVES[n] - _SMEAR_HALVES[n - 1])
     least = max(low - FILTER_VARIANCE, 0.1)

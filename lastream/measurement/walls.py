@@ -131,7 +131,7 @@ def _read_profiles(
             store(profiles[k], i, levels_at(levels, x + distance * cos, y + distance * sin))
 
 
-def correct(edges: RimEdges, bias: RimBias | None) -> Correction:
+def correct_edges(edges: RimEdges, bias: RimBias | None) -> Correction:
     """Move the points to the true rim, by the bias that masters have shown.
 
     Without masters, they are moved by that share of the wall's width which makes the rim roundest.
@@ -235,7 +235,7 @@ def trust_of(walls_px: _Widths, distrust_per_px: float) -> _Widths:
     return 1 / (1 + (distrust_per_px * walls_px) ** 2)
 
 
-def describe(edges: RimEdges) -> np.ndarray:
+def bias_terms(edges: RimEdges) -> np.ndarray:
     """Return the terms of each ray's bias, by [ray, term]. A RimBias holds a weight for each term."""
     return _bias_terms(edges).T.astype(float, order="C")
 

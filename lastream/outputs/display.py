@@ -160,7 +160,7 @@ def _draw_header(header: np.ndarray, report: FrameReport | None, blind: bool) ->
         style.put_text(header, caption, x, 20, CAPTION_HEIGHT, style.MUTED)
         style.put_text(header, figure, x, 52, 22 if len(figure) <= max_characters else 14, colour)
     if report:
-        _draw_latency_chart(header[8 : HEADER_HEIGHT - 8, CHART_LEFT + MARGIN : -MARGIN], report.trace_ms)
+        _draw_latency_chart(header[8 : HEADER_HEIGHT - 8, CHART_LEFT + MARGIN : -MARGIN], report.recent_latencies_ms)
         _draw_tally(header[HEADER_HEIGHT:], report.result.totals)
 
 
@@ -220,13 +220,13 @@ def _draw_classes(strip: np.ndarray, classes: Mapping[str, int]) -> None:
         style.put_text(strip, count, count_x, 21, 13, colour)
 
 
-def _draw_latency_chart(chart: np.ndarray, trace_ms: tuple[float, ...]) -> None:
+def _draw_latency_chart(chart: np.ndarray, recent_latencies_ms: tuple[float, ...]) -> None:
     rows, columns = chart.shape[:2]
     style.fill(chart, 0, 0, columns, rows, style.WELL)
-    top_ms = _round_up_for_axis(max((*trace_ms, 5.0)))
-    if len(trace_ms) > 1:
-        x = np.linspace(0, columns - 1, len(trace_ms))
-        y = (rows - 2) - np.array(trace_ms) * ((rows - 4) / top_ms)
+    top_ms = _round_up_for_axis(max((*recent_latencies_ms, 5.0)))
+    if len(recent_latencies_ms) > 1:
+        x = np.linspace(0, columns - 1, len(recent_latencies_ms))
+        y = (rows - 2) - np.array(recent_latencies_ms) * ((rows - 4) / top_ms)
         points = np.rint(16 * np.column_stack((x, y))).astype(np.int32)  # with 4 fractional bits
         cv2.polylines(chart, [points], False, style.WAITING, 1, cv2.LINE_AA, 4)
     style.put_text(chart, f"{top_ms:g} ms", 4, 13, CAPTION_HEIGHT - 1, style.MUTED)

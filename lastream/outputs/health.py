@@ -24,9 +24,9 @@ class Fault(StrEnum):
 
 
 # With one of these faults, parts may pass unseen. With any other, they still get verdicts.
-BLINDING = frozenset({Fault.CAMERA, Fault.STUCK, Fault.TRACKING})
+BLINDING_FAULTS = frozenset({Fault.CAMERA, Fault.STUCK, Fault.TRACKING})
 # With one of these, the station is not ready: either it is blind, or the ejector may not act on its verdicts.
-DISABLING_FAULTS = BLINDING | {Fault.IO, Fault.TRAVEL}
+DISABLING_FAULTS = BLINDING_FAULTS | {Fault.IO, Fault.TRAVEL}
 
 Probe = Callable[[], str | None]  # returns the cause of a fault, or None. Any thread may call it, so it must not block.
 

@@ -81,7 +81,7 @@ class FrameReport:
     stamp: DisplayStamp
     dropped: int = 0  # in the whole run so far
     fps: float = 0.0  # the recent rate of results
-    trace_ms: tuple[float, ...] = ()  # the latest latencies, oldest first
+    recent_latencies_ms: tuple[float, ...] = ()  # the latest latencies, oldest first
 
 
 @dataclass(frozen=True, slots=True)

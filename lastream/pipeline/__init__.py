@@ -143,7 +143,7 @@ class Pipeline(Copyable):
         if not isinstance(image, Frame):
             check_image(image)
             image = mask_as_picture(image)
-        return self._new_series(each_alone=True).step(image, boxes)
+        return self._new_series(is_still=True).step(image, boxes)
 
     def change_recipe(self, job: Job) -> None:
         """Switch to the recipe of another version of the job. Parts that are in view finish on the old one."""
@@ -180,10 +180,10 @@ class Pipeline(Copyable):
         """Return the position of the part's product or class in the job's list, from 1, or 0 if it has none."""
         return self._series.decision.class_number(part)
 
-    def _new_series(self, each_alone: bool) -> Series:
+    def _new_series(self, is_still: bool) -> Series:
         """Return a series that has seen no frame yet, under the recipe in force."""
         decision = Decision(self._job, self.recipe_number, self._series.decision.lot)
-        return Series(self._job, decision, each_alone)
+        return Series(self._job, decision, is_still)
 
 
 def _load_kernels(job: Job) -> None:

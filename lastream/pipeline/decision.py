@@ -41,7 +41,7 @@ class Decision:
         self.batch = Batch()
         self.grades_in_view: Mapping[int, str] = {}  # by part id
         self._lanes: Lanes | None = None  # in the last frame
-        self.totals = job.tally
+        self.totals = job.empty_tally
         self.triggers = Tally.empty(judging=job.is_triggered)  # the totals of the pictures, in triggered mode
 
     @property
@@ -100,7 +100,7 @@ class Decision:
         self.recipe_number += 1
         self._job_ids[self.recipe_number] = job.id
         self._inspector.change_rules(job.rules, self.recipe_number)
-        self.totals = self.totals.going_on_as(job.tally)
+        self.totals = self.totals.continued_for(job.empty_tally)
 
     def begin_lot(self, lot: str) -> None:
         if lot != self.lot:
@@ -112,7 +112,7 @@ class Decision:
         job, before = self._job, earlier._job
         if job.name and (job.name, job.number) == (before.name, before.number):
             self.batch = earlier.batch
-        self.totals = earlier.totals.going_on_as(self._job.tally)
+        self.totals = earlier.totals.continued_for(self._job.empty_tally)
         self.triggers = earlier.triggers
 
     def class_number(self, part: Part) -> int:
@@ -161,9 +161,9 @@ class Decision:
         if self.batch_size and may_join_batch and not is_check:
             in_batch, self.batch = self.batch.take(part, self.batch_size)
             labels.update(in_batch)
-        part = part.labelled(labels)
+        part = part.with_fields(labels)
         grades = job.config.grades
-        return part.labelled({"grade": grades.grade_of(part)}) if grades and not part.piece_of else part
+        return part.with_fields({"grade": grades.grade_of(part)}) if grades and not part.piece_of else part
 
     def _update_grades_in_view(self, sight: Sight, recorded: list[Part]) -> None:
         if self._job.config.grades:

@@ -13,7 +13,7 @@ from lastream.pipeline.timing import StageTimer
 from lastream.scene.boxes import objects_in_boxes
 from lastream.scene.model import NO_MODEL, NO_PREDICTIONS, SceneModel, parts_in_carrier
 from lastream.scene.monitoring.fiducial import CameraShift
-from lastream.scene.segmentation.foreign import Sighting, Wanted
+from lastream.scene.segmentation.foreign import DetectedFrame, ObjectCriteria
 from lastream.scene.segmentation.stored import SceneSettings
 from lastream.scene.viewport import Viewport
 from lastream.tracking.zone import BeltEdges
@@ -36,18 +36,18 @@ class Found(NamedTuple):
 class ObjectFinder:
     """Keeps the models of the part and of the belt, and renews them when the recipe changes or the camera moves.
 
-    With `each_alone`, every frame is a still, so no later frame will show whether a doubtful object is a part.
+    With `is_still`, every frame is a still, so no later frame will show whether a doubtful object is a part.
     """
 
     # `start` makes these.
     viewport: Viewport
     scene: SceneModel
 
-    def __init__(self, job: Job, rules: Rules | None, board: NoticeBoard, each_alone: bool) -> None:
+    def __init__(self, job: Job, rules: Rules | None, board: NoticeBoard, is_still: bool) -> None:
         self._job = job
         self._rules = rules
         self._board = board
-        self._each_alone = each_alone
+        self._is_still = is_still
         self.detector = Detector.from_settings(job.config.detector, job.config.part_model)
         self._belt: BeltEdges | None = None
         self._is_started = False
@@ -91,7 +91,7 @@ class ObjectFinder:
         model = self.detector.finder.model if self.detector.finder else NO_MODEL
         if predictions is None:
             predictions = NO_PREDICTIONS
-        sighting = Sighting(picture, frame.white_level, model, predictions, belt_step)
+        sighting = DetectedFrame(picture, frame.white_level, model, predictions, belt_step)
         objects = self._objects(sighting, circles, round_objects)
         circles, objects = self.viewport.to_image(circles, objects, self.scene.grid.cell_px)
         if boxes is not None:
@@ -103,13 +103,13 @@ class ObjectFinder:
         scene = self.scene
         if not (scene.foreign and scene.patterns):
             return None
-        return self.viewport.marks(frame, scene.patterns[0], scene.grid.cell_px)
+        return self.viewport.belt_marks(frame, scene.patterns[0], scene.grid.cell_px)
 
     def restrict_to_belt(self, belt: BeltEdges | None) -> None:
         """Look for foreign objects only between these edges of the belt, or everywhere if there are none."""
         self._belt = belt
         if self.scene.foreign:
-            self.scene.foreign.start_afresh(self.viewport.beside(belt))
+            self.scene.foreign.restart_with_belt_mask(self.viewport.beside_belt(belt))
 
     def change_rules(self, rules: Rules) -> None:
         """Use a new recipe. If its parts have another size, forget the models of the part and of the belt."""
@@ -136,7 +136,7 @@ class ObjectFinder:
         elif self.scene.foreign:
             self.scene.foreign.move(picture_shift)
 
-    def _objects(self, sighting: Sighting, circles: list[Circle], round_objects: Detections) -> Detections:
+    def _objects(self, sighting: DetectedFrame, circles: list[Circle], round_objects: Detections) -> Detections:
         """The frame's objects, in the pixels of the viewport's picture."""
         if self._job.config.counting.carrier:
             diameters_px = self._rules.diameters_px(*self.viewport.size) if self._rules else None
@@ -144,7 +144,7 @@ class ObjectFinder:
         pyramid = self.detector.finder.pyramid if self.detector.finder else None
         objects = self.scene.objects(sighting, circles, round_objects, pyramid)
         # Reuse the last picture's background; if that shows a doubtful object, look again with a new one.
-        has_doubtful_object = self._each_alone and any(each.cut or each.faint for each in objects.special.values())
+        has_doubtful_object = self._is_still and any(each.cut or each.faint for each in objects.special.values())
         if has_doubtful_object and self.scene.foreign and self.scene.foreign.frames > 1:
             self._renew_scene()
             return self.scene.objects(sighting, circles, round_objects, pyramid)
@@ -162,14 +162,14 @@ class ObjectFinder:
         if job.calibration:
             middle_x, middle_y = viewport.roi.points(0.5)[0].tolist()
             mm_per_px = job.calibration.mm_per_px(middle_x, middle_y)
-        wanted = Wanted(
+        wanted = ObjectCriteria(
             diameters_px=self._rules.diameters_px(*viewport.size),
-            least_px=job.config.objects.least_px(mm_per_px),
-            least_contrast=job.config.objects.min_contrast_levels,
+            min_size_px=job.config.objects.min_size_in_px(mm_per_px),
+            min_contrast_levels=job.config.objects.min_contrast_levels,
             taught=job.config.scene,
             is_circle=bool(self._rules.recipe and self._rules.recipe.round) and not job.is_teaching,
-            is_stream=not self._each_alone,
+            is_stream=not self._is_still,
             is_teaching=job.is_teaching,
         )
-        self.scene = SceneModel(size, wanted, viewport.rectification.shown())
+        self.scene = SceneModel(size, wanted, viewport.rectification.valid_mask())
         self.restrict_to_belt(self._belt)

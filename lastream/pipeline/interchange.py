@@ -8,7 +8,7 @@ import numpy as np
 
 from lastream.pipeline.overlay.canvas import SCREEN_PX
 from lastream.values.errors import require
-from lastream.values.geometry import box_round
+from lastream.values.geometry import bounding_box
 from lastream.values.part import Part, PartInView
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ def as_supervision(
     in_view: Sequence[PartInView], judged: Mapping[int, Part], size: tuple[int, int], masks: bool
 ) -> "supervision.Detections":
     names = [str(judged[part.id].verdict or "part") if part.id in judged else "part" for part in in_view]
-    boxes = np.array([box_round(part.polygon) for part in in_view], np.float32).reshape(-1, 4)
+    boxes = np.array([bounding_box(part.polygon) for part in in_view], np.float32).reshape(-1, 4)
     return require("supervision", "supervision").Detections(
         xyxy=boxes,
         mask=_masks(in_view, size) if masks else None,

@@ -16,12 +16,12 @@ from lastream.scene.attachments import with_attachments
 from lastream.scene.monitoring.fiducial import CameraShift
 from lastream.scene.monitoring.monitor import SceneMonitor, SceneState
 from lastream.scene.monitoring.squashed import SquashWatch
-from lastream.scene.monitoring.undersized import UndersizedWatch, check_picture
+from lastream.scene.monitoring.undersized import UndersizedWatch, warn_of_undersized
 from lastream.scene.segmentation.stored import SceneSettings
 from lastream.scene.stills import parts_of_picture
 from lastream.tracking.counter import FrameCount, PartCounter
 from lastream.tracking.lanes import LaneLayout
-from lastream.tracking.line_watch import Picture
+from lastream.tracking.line_watch import SearchedPicture
 from lastream.tracking.zone import Region, resolve_view
 from lastream.values.frame import Frame
 from lastream.values.geometry import Bounds, Circle, Lanes, Point
@@ -52,14 +52,14 @@ class Perception(ABC):
     part is like. Parts are numbered from `first_id`.
     """
 
-    each_alone: bool  # whether each frame is a still, and not part of a stream
+    is_still: bool  # whether each frame is a still, and not part of a stream
 
     def __init__(self, job: Job, rules: Rules | None, board: NoticeBoard, first_id: int = 1) -> None:
         config = job.config
         self._job = job
         self._board = board
         self._first_id = first_id
-        self._finder = ObjectFinder(job, rules, board, self.each_alone)
+        self._finder = ObjectFinder(job, rules, board, self.is_still)
         needs_monitor = config.belt.find or config.fiducial.picture or config.lighting.watch
         self._monitor = SceneMonitor(config.belt, config.fiducial, config.lighting, board) if needs_monitor else None
         self._lanes: LaneLayout | None = None
@@ -85,7 +85,7 @@ class Perception(ABC):
     def start(self, first: Frame) -> None:
         """Prepare for frames like this one, before the first `see`. Raises ConfigError if the job does not fit it."""
         counting = self._job.config.counting
-        self._lanes = LaneLayout(counting, first.size, self.each_alone) if counting.lanes else None
+        self._lanes = LaneLayout(counting, first.size, self.is_still) if counting.lanes else None
         self._finder.start(first.size)
 
     def see(self, frame: Frame, timer: StageTimer, boxes: np.ndarray | None = None) -> Sight:
@@ -128,7 +128,7 @@ class Perception(ABC):
         """At the end of a stream, return the records of the parts that have none yet."""
         return []
 
-    def renew(self, part_id: int) -> None:  # noqa: B027 - only a stream meets a part again
+    def release_id(self, part_id: int) -> None:  # noqa: B027 - only a stream meets a part again
         """The track with this id has proved to follow another part, so give it a new id and a record of its own."""
 
     def change_rules(self, rules: Rules) -> None:
@@ -165,7 +165,7 @@ class Perception(ABC):
 class PicturePerception(Perception):
     """For stills and triggered pictures. Each is on its own, and every part in it gets its record at once."""
 
-    each_alone = True
+    is_still = True
 
     def start(self, first: Frame) -> None:
         resolve_view(self._job.config.counting.region, *first.size)  # raises ConfigError if the region does not fit
@@ -180,7 +180,7 @@ class PicturePerception(Perception):
         self._first_id += len(count.parts)
         rim_finder = self._finder.detector.finder
         if rim_finder and not self._finder.scene.foreign:
-            check_picture(rim_finder.undersized, count.in_view, self._board)
+            warn_of_undersized(rim_finder.undersized, count.in_view, self._board)
         timer.lap("track")
         return found, count
 
@@ -188,7 +188,7 @@ class PicturePerception(Perception):
 class StreamPerception(Perception):
     """For streams. It follows parts from frame to frame, and each gets its one record at the counting line."""
 
-    each_alone = False
+    is_still = False
 
     def __init__(self, job: Job, rules: Rules | None, board: NoticeBoard, first_id: int = 1) -> None:
         super().__init__(job, rules, board, first_id)
@@ -221,7 +221,7 @@ class StreamPerception(Perception):
         if rim_finder:
             finder.detector.learn()
             places, _ = finder.viewport.to_picture(self._counter.places, 0j)
-            picture = Picture(rim_finder.pyramid, rim_finder.model)
+            picture = SearchedPicture(rim_finder.pyramid, rim_finder.model)
             self._counter.watch_line(picture, places, finder.viewport.rectification.points_from_image)
             if not (self._has_counted or finder.scene.foreign):
                 self._undersized_watch.check(rim_finder.undersized)
@@ -232,9 +232,9 @@ class StreamPerception(Perception):
     def finish(self) -> list[Part]:
         return self._counter.finish() if self._counter else []
 
-    def renew(self, part_id: int) -> None:
+    def release_id(self, part_id: int) -> None:
         assert self._counter
-        self._counter.renew(part_id)
+        self._counter.release_id(part_id)
 
     def _identify(self, frame: Frame, boxes: np.ndarray | None, timer: StageTimer) -> tuple[Found, FrameCount]:
         finder = self._finder
@@ -263,7 +263,7 @@ class StreamPerception(Perception):
         assert self._counter
         has_changed = super()._find_belt(frame, monitor, self._counter.heading)
         if has_changed:
-            self._counter.keep_to(monitor.belt)
+            self._counter.restrict_to_belt(monitor.belt)
         return has_changed
 
     def _follow_camera(self, shift: CameraShift, monitor: SceneMonitor) -> None:

@@ -21,10 +21,10 @@ class Series:
     A still is a series of one picture.
     """
 
-    def __init__(self, job: Job, decision: Decision, each_alone: bool, first_id: int = 1) -> None:
+    def __init__(self, job: Job, decision: Decision, is_still: bool, first_id: int = 1) -> None:
         self._board = NoticeBoard()
         self._intake = Intake(job.config.source.fps or DEFAULT_FPS)
-        kind = PicturePerception if each_alone else StreamPerception
+        kind = PicturePerception if is_still else StreamPerception
         self.perception = kind(job, job.rules, self._board, first_id)
         self.decision = decision
         self.is_finished = False
@@ -41,7 +41,7 @@ class Series:
         self._intake.last = frame
 
         seen = self.perception.see(frame, timer, boxes)
-        judge = self.decision.judge_picture if self.perception.each_alone else self.decision.judge
+        judge = self.decision.judge_picture if self.perception.is_still else self.decision.judge
         sight, parts, trigger = judge(seen)
         timer.lap("gauge")
 
@@ -82,7 +82,7 @@ class Series:
         self.perception.learn(sight)
         timer.lap("learn")
         for part_id in self.decision.prepare(sight):
-            self.perception.renew(part_id)
+            self.perception.release_id(part_id)
         timer.lap("gauge_ahead")
         result.deferred_ms.update(timer.stage_ms)
 

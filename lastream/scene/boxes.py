@@ -7,7 +7,7 @@ the boxes: on real belts and photographs it found the same rims without them.
 import numpy as np
 
 from lastream.detection.detections import Detection, Detections, lies_within
-from lastream.values.geometry import BORDER_PX, Roi, box_round, close_indices
+from lastream.values.geometry import BORDER_PX, Roi, bounding_box, close_indices
 
 # IoU is intersection over union.
 MIN_MATCH_IOU = 0.5  # between an object and its box; the usual test of a detector's box
@@ -52,7 +52,7 @@ def _without_duplicates(boxes: np.ndarray) -> np.ndarray:
 
 def _match(boxes: np.ndarray, objects: list[Detection], size: tuple[int, int]) -> dict[int, int]:
     """Map each box that matches an object to that object's number. The pairs with the highest IoU are taken first."""
-    bounds = [each.rims[0].box if each.outline is None else box_round(each.outline) for each in objects]
+    bounds = [each.rims[0].box if each.outline is None else bounding_box(each.outline) for each in objects]
     box_numbers, numbers, overlaps = _overlaps(boxes, np.reshape(bounds, (-1, 4)).clip(0, size * 2))
     object_of_box: dict[int, int] = {}
     taken: set[int] = set()

@@ -14,13 +14,19 @@ from lastream.detection.tones import MODEL
 from lastream.imaging.pyramid import Pyramid
 from lastream.scene.segmentation.blobs import exercise_blobs
 from lastream.scene.segmentation.containers import exercise_containers
-from lastream.scene.segmentation.foreign import LEARNING_FRAMES, MIN_OBJECT_SHARE, ForeignFinder, Sighting, Wanted
+from lastream.scene.segmentation.foreign import (
+    LEARNING_FRAMES,
+    MIN_OBJECT_SHARE,
+    DetectedFrame,
+    ForeignFinder,
+    ObjectCriteria,
+)
 from lastream.scene.segmentation.grid import Grid
 from lastream.scene.segmentation.pattern import BeltPattern
 from lastream.scene.segmentation.rims import SIZE_TOLERANCE
 from lastream.scene.segmentation.stored import SceneSettings
 from lastream.scene.segmentation.surface import BeltSurface, count_small
-from lastream.scene.segmentation.surround import SIDE, Surround
+from lastream.scene.segmentation.surround import SURROUND_SIDE, Surround
 from lastream.values.geometry import Circle
 
 PARTS_PER_STRAY = 16  # one stray is allowed for this many parts, as the border always cuts some of a crowd
@@ -34,11 +40,13 @@ class SceneModel:
     `shown` masks the pixels that show the scene, if rectification has added others.
     """
 
-    def __init__(self, size: tuple[int, int], wanted: Wanted | None = None, shown: np.ndarray | None = None) -> None:
+    def __init__(
+        self, size: tuple[int, int], wanted: ObjectCriteria | None = None, shown: np.ndarray | None = None
+    ) -> None:
         if wanted and wanted.taught and wanted.taught.size_px != size:
             wanted = wanted._replace(taught=None)
         part_px = wanted.diameters_px[0] if wanted and wanted.diameters_px else None
-        min_object_px = wanted.least_px if wanted else None
+        min_object_px = wanted.min_size_px if wanted else None
         if part_px and not min_object_px:
             min_object_px = MIN_OBJECT_SHARE * part_px
         self._size = size
@@ -60,7 +68,7 @@ class SceneModel:
         return SceneSettings.of(self.foreign.background.ranges, self.foreign.surround.mask, self._size)
 
     def objects(
-        self, seen: Sighting, circles: Sequence[Circle], rounds: Detections, pyramid: Pyramid | None = None
+        self, seen: DetectedFrame, circles: Sequence[Circle], rounds: Detections, pyramid: Pyramid | None = None
     ) -> Detections:
         """Return a frame's objects. `rounds` are the objects that its circles make, and `pyramid` is the detector's."""
         self.learn()
@@ -140,12 +148,12 @@ def exercise_foreign() -> None:
     image = np.full((64, 64), 100, np.uint8)
     image[20:22, 20:40] = 60
     circles = [Circle(50.0, 50.0, 8.0)]
-    scene = SceneModel((64, 64), Wanted())
-    scene.objects(Sighting(image, 255, NO_MODEL, NO_PREDICTIONS, 0j), circles, group_circles(circles))
+    scene = SceneModel((64, 64), ObjectCriteria())
+    scene.objects(DetectedFrame(image, 255, NO_MODEL, NO_PREDICTIONS, 0j), circles, group_circles(circles))
     scene.learn()
     exercise_blobs()
     exercise_containers()
-    Surround(np.ones((SIDE, SIDE), np.uint8)).paint(image, scene.grid.circles_in_cells(circles), 0)
+    Surround(np.ones((SURROUND_SIDE, SURROUND_SIDE), np.uint8)).paint(image, scene.grid.circles_in_cells(circles), 0)
 
 
 def _striped_belt() -> BeltSurface:

@@ -6,7 +6,7 @@ import numpy as np
 from lastream.detection.detections import Detection, Detections
 from lastream.scene.markings import find_markings
 from lastream.tracking.counter import FrameCount
-from lastream.tracking.diameters import combine
+from lastream.tracking.diameters import diameters_of_views
 from lastream.values.frame import Frame
 from lastream.values.part import Contour, Part, PartInView
 
@@ -36,7 +36,7 @@ def parts_of_picture(found: Detections, frame: Frame, part_px: float | None, fir
         part_id = ids[number]
         x, y = detection.position.real, detection.position.imag
         own_rims = sorted(rims[number], key=lambda rim: -rim.radius)
-        outer, inner, views = combine(rims_and_scores[number : number + 1])  # as a track with one view
+        outer, inner, views = diameters_of_views(rims_and_scores[number : number + 1])  # as a track with one view
         reach_px = detection.radius
         if own_rims and own_rims[0].oval:
             reach_px = max(reach_px, own_rims[0].half_axes[0])

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lastream.calibration.model import Calibration
-from lastream.detection.detections import Detection, Detections, outlined
+from lastream.detection.detections import Detection, Detections, outline_detection
 from lastream.imaging.rectification import Rectification, ViewSettings
 from lastream.measurement.material import BeltMarks
 from lastream.scene.segmentation.pattern import BeltPattern, MarkPredictor
@@ -70,7 +70,7 @@ class Viewport:
         objects = [self._to_image(each, [moved[rim] for rim in each.rims], border_px) for each in found.objects]
         return in_image, Detections.of(objects, found.numbers)
 
-    def marks(self, frame: Frame, pattern: BeltPattern, cell_px: int) -> BeltMarks:
+    def belt_marks(self, frame: Frame, pattern: BeltPattern, cell_px: int) -> BeltMarks:
         """Return where the belt's pattern lies in this frame, for positions in the image."""
         predictor = pattern.predictor()
         marks = _MarksInImage(predictor, self.rectification, cell_px)
@@ -84,10 +84,10 @@ class Viewport:
         rounds = ((n, detection) for n, detection in enumerate(found.objects) if detection.outline is None)
         return [Contour(ids[n], self.rectification.oval(detection.rims[0])) for n, detection in rounds]
 
-    def beside(self, belt: BeltEdges | None) -> np.ndarray | None:
+    def beside_belt(self, belt: BeltEdges | None) -> np.ndarray | None:
         """Return a mask of the picture's pixels that lie beyond the belt's edges."""
         left, top, width, height = self.roi
-        return self.rectify(belt.beside(left + width, top + height)) if belt else None
+        return self.rectify(belt.outside_mask(left + width, top + height)) if belt else None
 
     def move(self, step: complex, from_home: complex) -> complex:
         """Follow a camera that has moved by `step`. Return how far the scene has moved within the picture."""
@@ -120,7 +120,7 @@ class Viewport:
         first, *_, last = self.roi.points(0, 1)
         # In a rectified picture the region's border runs through the inside, where the cells do not show it.
         meets_border = self.rectification.oblique and min((outline - first).min(), (last - outline).min()) < border_px
-        return outlined(outline, rims, detection.cut or bool(meets_border), detection.faint)
+        return outline_detection(outline, rims, detection.cut or bool(meets_border), detection.faint)
 
 
 def _moved_span(start: int, length: int, shift: int, limit: int) -> tuple[int, int]:

@@ -148,7 +148,7 @@ class Belt:
             radius -= abs(oval)
         if self._projection is None:
             return Circle(placed.x + dx, placed.y + dy, radius, oval=oval)
-        x, y = self._projection.on_top(placed.x, placed.y)
+        x, y = self._projection.pixel_to_top_face(placed.x, placed.y)
         outline = self._projection.outline(x + dx, y + dy, radius, oval=oval)
         if oval:
             # These Fourier terms are those of `Circle.outline`, except that the view has turned their phase.
@@ -166,7 +166,9 @@ class Belt:
         """How far a part reaches from its centre, in pixels of the image."""
         if self._projection is None:
             return placed.part.reach_px
-        outline = self._projection.outline(*self._projection.on_top(placed.x, placed.y), placed.part.reach_px)
+        outline = self._projection.outline(
+            *self._projection.pixel_to_top_face(placed.x, placed.y), placed.part.reach_px
+        )
         return float(np.hypot(*(outline - (placed.x, placed.y)).T).max())
 
     def _touches_view(self, x: float, y: float, radius: float) -> bool:

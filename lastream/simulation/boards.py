@@ -55,7 +55,7 @@ class PrintedBoard(NamedTuple):
         light += settings.noise_levels * np.random.default_rng([settings.seed, index, 3]).standard_normal(light.shape)
         return np.rint(respond(light, settings)).astype(np.uint8)
 
-    def hand_held(self, settings: BeltSettings, count: int) -> list[Pose]:
+    def hand_held_poses(self, settings: BeltSettings, count: int) -> list[Pose]:
         """Poses as a careful user would choose them: all round the border of the view, and leaning every way."""
         rng = np.random.default_rng([settings.seed, 0, 4])
         half_view_mm = Projection(settings).half_views(0)[1] * settings.mm_per_px

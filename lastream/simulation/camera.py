@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 import cv2
 import numpy as np
 
-from lastream.simulation.part import PlacedPart, SimulatedPart, depth_px, is_marked, reflectance
+from lastream.simulation.part import PlacedPart, SimulatedPart, is_marked, reflectance, signed_distance_px
 from lastream.simulation.sensor import FINE, Sensor, Sprite, blur, downsample, upsample
 from lastream.simulation.settings import BeltSettings
 from lastream.simulation.surface import Surface
@@ -112,7 +112,7 @@ class Camera:
         """The part's layers, unblurred, on a square of the fine grid that is centred on it."""
         half = math.ceil(FINE * (part.reach_px + margin_px))
         offsets = np.arange(-half, half + 1, dtype=np.float32) / FINE
-        depth = depth_px(part, offsets, offsets[:, None], self._settings.fault_width_px)
+        depth = signed_distance_px(part, offsets, offsets[:, None], self._settings.fault_width_px)
         cover = np.clip(FINE * depth + 0.5, 0, 1, dtype=np.float32)
         return [cover, cover * reflectance(part, len(cover))] if is_marked(part) else [cover]
 
@@ -156,7 +156,7 @@ class Projection:
         length = -lens[2] / ray[2]
         return lens[0] + length * ray[0], lens[1] + length * ray[1]
 
-    def on_top(self, x: float, y: float) -> tuple[float, float]:
+    def pixel_to_top_face(self, x: float, y: float) -> tuple[float, float]:
         """The position on the parts' top face that a pixel sees, in the belt's pixels."""
         across, down = self.to_plane(np.array(x), np.array(y), (0, 0, self._settings.part_height_mm))
         return float(across) / self._settings.mm_per_px, float(down) / self._settings.mm_per_px
@@ -239,7 +239,7 @@ class ProjectingCamera(Camera):
         """The patch of the image that a part touches, and its layers there. It has none if it is out of the image."""
         settings = self._settings
         layers = self._silhouettes[placed.part]
-        x, y = self._projection.on_top(placed.x, placed.y)
+        x, y = self._projection.pixel_to_top_face(placed.x, placed.y)
         outline = self._projection.outline(x, y, placed.part.reach_px)
         margin = 4 * settings.blur_px + 3 + (0 if smear is None else max(smear.shape) // 2)
         if any(settings.shadow_px):
@@ -247,7 +247,7 @@ class ProjectingCamera(Camera):
         wall_px = np.zeros(2)  # from the top of the wall to its foot, as the top face's plane sees it
         if settings.wall_gain is not None:
             below = self._projection.to_image(np.array([[x * settings.mm_per_px, y * settings.mm_per_px, 0.0]]))[0]
-            wall_px = np.subtract(self._projection.on_top(*below), (x, y))
+            wall_px = np.subtract(self._projection.pixel_to_top_face(*below), (x, y))
             margin += 2 * math.hypot(*wall_px)
         corners = np.concatenate([outline.min(axis=0) - margin, outline.max(axis=0) + margin + 1])
         patch = self._clipped_patch(*corners.astype(int).tolist())

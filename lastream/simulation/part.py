@@ -86,7 +86,7 @@ class PlacedPart(NamedTuple):
     y: float
 
 
-def depth_px(part: SimulatedPart, dx: np.ndarray, dy: np.ndarray, fault_width_px: float) -> np.ndarray:
+def signed_distance_px(part: SimulatedPart, dx: np.ndarray, dy: np.ndarray, fault_width_px: float) -> np.ndarray:
     """The part's signed distance function: how far each point lies inside the material, or negative outside.
 
     The offsets are from the part's centre, and broadcast against each other. In this form an intersection of shapes is
@@ -113,7 +113,7 @@ def _shaped_depth(
     unturned = (dx + 1j * dy) / turn
     unsqueezed = unturned.real + 1j * unturned.imag / shape.oval_ratio
     on_round_part = unsqueezed * turn
-    depth = depth_px(part._replace(shape=None), on_round_part.real, on_round_part.imag, fault_width_px)
+    depth = signed_distance_px(part._replace(shape=None), on_round_part.real, on_round_part.imag, fault_width_px)
     cut = sum(share * (1 - np.cos(count * np.angle(unsqueezed) + phase)) / 2 for count, share, phase in shape.waves)
     return np.minimum(depth, part.outer_radius_px * (1 - cut) - np.abs(unsqueezed))
 

@@ -1,6 +1,5 @@
-"""Image files, read as a viewer shows them, and the pictures that a job names."""
+"""Image files, read as a viewer shows them."""
 
-import base64
 import io
 import logging
 import mmap
@@ -19,7 +18,6 @@ from PIL.ExifTags import Base as Tag
 from PIL.ImageFile import ImageFile as OpenedImage
 from PIL.JpegImagePlugin import JpegImageFile
 from PIL.PngImagePlugin import PngImageFile
-from pydantic import ValidationInfo, model_validator
 
 from lastream.imaging.planes import MAX_PIXELS
 from lastream.sources.opencv import configure_opencv
@@ -27,10 +25,8 @@ from lastream.sources.picture_files import FORMATS, STACK_SUFFIXES, UNSUPPORTED_
 from lastream.sources.tiff import page_sizes
 from lastream.values.errors import SourceError
 from lastream.values.frame import mask_as_picture
-from lastream.values.settings import Settings, path_in_job
 
 MAX_FILE_BYTES = 1 << 30
-MAX_SIDE_PX = 1024  # of a `Picture`, which is stored inside the job
 UNREADABLE = f"it is damaged or truncated, or is not a {FORMATS} image"
 ANIMATED = "it is an animation; save its frames as a video, a folder or a TIFF"
 TOO_LARGE = "its header is damaged or gives too large a size"
@@ -111,51 +107,6 @@ def decode_image(data: bytes) -> np.ndarray:
     if data.startswith(JPEG_START):  # a camera's dark frame has only levels 0 and 1 too, but is not a mask
         return image
     return _as_shown(image)
-
-
-class Picture(Settings):
-    """An image that a job names by its path. It is read with the job and stored in it, so a replay needs no file."""
-
-    name: str
-    png_base64: str
-
-    @classmethod
-    def of(cls, image: np.ndarray, name: str = "picture") -> "Picture":
-        if max(image.shape[:2]) > MAX_SIDE_PX:
-            size = f"{image.shape[1]}x{image.shape[0]}"
-            raise ValueError(f"{name} is {size} px, over the limit of {MAX_SIDE_PX} a side. Crop it to what is sought")
-        _, png = cv2.imencode(".png", image)
-        return cls(name=name, png_base64=base64.b64encode(png.data).decode())
-
-    @property
-    def image(self) -> np.ndarray:
-        return decode_image(base64.b64decode(self.png_base64))
-
-    @model_validator(mode="before")
-    @classmethod
-    def _read(cls, given: object, info: ValidationInfo) -> object:
-        if not isinstance(given, str | Path):
-            return given
-        image, name = read_configured_image(given, info)
-        return dict(cls.of(image, name))
-
-
-def read_configured_image(file: str | Path, info: ValidationInfo) -> tuple[np.ndarray, str]:
-    """Read an image that a job names, and return it with its file's name.
-
-    It is for pydantic's validators, so it raises ValueError.
-    """
-    path = beside_configuration(file, info)
-    try:
-        return read_image(path), path.name
-    except SourceError as error:
-        raise ValueError(str(error).rstrip(".")) from None
-
-
-def beside_configuration(file: str | Path, info: ValidationInfo) -> Path:
-    """Resolve a path in a job against the job file's folder, which the loader gives as the validation's context."""
-    folder = (info.context or {}).get("folder", Path())
-    return path_in_job(folder, file)
 
 
 @contextmanager

@@ -113,8 +113,8 @@ class NestSource(SimulatedSource):
         if self._start_s is None:
             self.nest.render(0, None)  # the first picture is slow, and no trigger should wait for that
             self._start_clock()
-        while not (self.unwanted or self._feeder.has_ended(LAST_STAY_S)):
-            self.answered_s = time.perf_counter()
+        while not (self.is_cancelled or self._feeder.has_ended(LAST_STAY_S)):
+            self.last_answer_s = time.perf_counter()
             self.apply_exposure_change()
             if self._feeder.is_used_up:
                 time.sleep(TRIGGER_WAIT_S)

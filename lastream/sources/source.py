@@ -116,8 +116,8 @@ class Source(ABC):
     reuses_buffer = True  # a live image's memory may be filled again, so the capture must copy it
     fps = DEFAULT_FPS
     white_level = 0  # of its frames, or 0 if it does not know
-    answered_s: float | None = None  # time.perf_counter() when a silent camera last showed that it is there
-    unwanted = False  # any thread may set this to cancel a waiting read, which then returns None if it can
+    last_answer_s: float | None = None  # time.perf_counter() when a silent camera last showed that it is there
+    is_cancelled = False  # any thread may set this to cancel a waiting read, which then returns None if it can
     frame_count: int | None = None  # for a video, only what its header claims
     end_index = 0  # one past the index of its last frame, readable or not; 0 if it does not know
 

@@ -26,7 +26,7 @@ class Inspection:
     """One `inspect` command. Its folder is made with the first result, so a mistyped name leaves nothing behind."""
 
     def __init__(self, job: Job, out: Path | None, warn: Callable[[str], None]) -> None:
-        self.totals = job.tally
+        self.totals = job.empty_tally
         self.triggers = Tally.empty(judging=True)  # with a triggered job: the totals of the pictures
         self._job = job
         self._out = out
@@ -81,8 +81,8 @@ class Inspection:
         parts = []
         for part in result.parts:
             in_batch, self._batch = self._batch.take(part, result.batch_size)
-            parts.append(part.labelled(in_batch))
-        return replace(result, parts=parts, totals=self._job.tally.plus(parts), batch=self._batch)
+            parts.append(part.with_fields(in_batch))
+        return replace(result, parts=parts, totals=self._job.empty_tally.plus(parts), batch=self._batch)
 
     def _record(self, picture: ImageFile, result: Result) -> None:
         writer = self._open_writer()

@@ -8,7 +8,7 @@ from typing import Any
 
 from lastream.config.folder import JobFolder
 from lastream.config.job import Job
-from lastream.config.links import PlantSettings
+from lastream.config.links import OutputsSettings
 from lastream.config.links.web import WebSettings
 from lastream.outputs.controls import Controls
 from lastream.outputs.link import LinkContext, open_link
@@ -49,9 +49,9 @@ class RunOptions:
     lot: str | None = None  # the first lot; by default a live station continues its last
     run_id: str = field(default_factory=new_run_id)
 
-    def plant(self, job: Job) -> PlantSettings:
+    def plant(self, job: Job) -> OutputsSettings:
         """Return the links to open. A replay opens none of the job's, as the plant must not get the parts twice."""
-        plant = job.config.outputs if self.label == "run" else PlantSettings()
+        plant = job.config.outputs if self.label == "run" else OutputsSettings()
         overrides = {key: value for key, value in (("port", self.web_port), ("host", self.web_host)) if value}
         if not overrides:
             return plant

@@ -51,9 +51,9 @@ class _Connection:
         self.thread = DriverThread(lambda: self._run(connect, on_frame, on_event), "capture")
 
     @property
-    def answered_s(self) -> float | None:
+    def last_answer_s(self) -> float | None:
         """When a triggered camera last showed that it is connected, or None if it cannot tell."""
-        return self.source.answered_s if self.source else None
+        return self.source.last_answer_s if self.source else None
 
     @property
     def armed(self) -> bool:
@@ -63,7 +63,7 @@ class _Connection:
     def abandon(self) -> None:
         self.abandoned = True
         if self.source:
-            self.source.unwanted = True
+            self.source.is_cancelled = True
 
     def _run(
         self,
@@ -216,9 +216,9 @@ class Watchdog:
     def _note_answer(self, connection: _Connection) -> None:
         """End a triggered camera's fault once it is armed, as the line may not trigger until the station is ready."""
         if connection.armed and not self._needs_image and not connection.done.is_set():
-            if self.fault and connection.answered_s:
-                self._end_fault(connection.answered_s)
-            self._answered_s = connection.answered_s or self._answered_s
+            if self.fault and connection.last_answer_s:
+                self._end_fault(connection.last_answer_s)
+            self._answered_s = connection.last_answer_s or self._answered_s
 
     def _stall_fault(self, connection: _Connection) -> SourceEvent | None:
         name = self._source.name
@@ -226,9 +226,9 @@ class Watchdog:
         now_s = time.perf_counter()
         stall_limit_s = self._at_least_some_periods(settings.stall_timeout_s)
         if connection.armed:
-            if not connection.answered_s:  # it cannot be polled, and silence between triggers is no fault
+            if not connection.last_answer_s:  # it cannot be polled, and silence between triggers is no fault
                 return None
-            silent_s = now_s - max(connection.answered_s, connection.last_activity_s)
+            silent_s = now_s - max(connection.last_answer_s, connection.last_activity_s)
             hangs = silent_s > max(stall_limit_s, MIN_ANSWER_TIMEOUT_S)
             return SourceEvent("stalled", f"{name} has not answered for {silent_s:.1f} s.") if hangs else None
         if not connection.frames:

@@ -7,7 +7,7 @@ import numpy as np
 
 from lastream.calibration.model import RimBias
 from lastream.measurement.fit import RimFit, fit_rim
-from lastream.measurement.walls import RimEdges, correct, describe, trust_of
+from lastream.measurement.walls import RimEdges, bias_terms, correct_edges, trust_of
 from lastream.teaching.series import MAD_TO_SIGMA
 
 MIN_PLACES, MAX_PLACES = 6, 48  # in the view, at which masters are used
@@ -52,7 +52,7 @@ def learn_bias(
     centres = outer_centres or [_fit_corrected_rim(rim, None).centre for rim in rims]
     out_of_material = -1 if is_bore else 1
     masters = [
-        _MasterRim(rim, describe(rim), (np.abs(rim.points - centre) - radius) * out_of_material)
+        _MasterRim(rim, bias_terms(rim), (np.abs(rim.points - centre) - radius) * out_of_material)
         for rim, centre, radius in zip(rims, centres, true_radii_px, strict=True)
     ]
     centre_prior = _CONCENTRIC_PRIOR if is_bore else 0.0
@@ -71,7 +71,7 @@ def learn_bias(
 
 
 def _fit_corrected_rim(rim: RimEdges, bias: RimBias | None) -> RimFit:
-    points, trust, *_ = correct(rim, bias)
+    points, trust, *_ = correct_edges(rim, bias)
     return fit_rim(points, rim.found, rim.centre, trust)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from lastream.analysis.recognition.classifier import LINEAR, Classifier, Model, coordinates, expected_covariance
+from lastream.analysis.recognition.classifier import LINEAR, Classifier, ClassModel, coordinates, expected_covariance
 from lastream.analysis.recognition.training import Training
 from lastream.pipeline.overlay import style
 from lastream.values.part import UNKNOWN_CLASS
@@ -44,7 +44,7 @@ def draw_feature_space(training: Training) -> np.ndarray:
     return image
 
 
-def _feature_pairs(model: Model) -> list[list[int]]:
+def _feature_pairs(model: ClassModel) -> list[list[int]]:
     """Return the features' indices in pairs, ranked by Fisher's ratio. An odd one out is paired with the best."""
     within = np.mean([np.diag(expected_covariance(taught, model.features)) for taught in model.classes], axis=0)
     between = np.var([taught.mean for taught in model.classes], axis=0)

@@ -10,7 +10,7 @@ from lastream.calibration.model import Calibration
 from lastream.imaging.polar import PolarView
 from lastream.imaging.sampling import pixels_on_circle
 from lastream.inspection.check import PartView
-from lastream.inspection.checks.holes import holes_of, rims_of
+from lastream.inspection.checks.holes import holes_of, measure_holes
 from lastream.measurement.holes import HoleRim, fit_pattern
 from lastream.measurement.rings import RadialProfile
 from lastream.measurement.teeth import Teeth, find_teeth
@@ -53,7 +53,7 @@ class PartFeatures(NamedTuple):
     @classmethod
     def of(cls, sample: Sample, view: PartView, calibration: Calibration | None) -> "PartFeatures":
         holes, spokes = holes_of(view, calibration)
-        rims = rims_of(view, calibration, holes) if holes else []
+        rims = measure_holes(view, calibration, holes) if holes else []
         polar = PolarView(view.frame, view.pose)  # a new one, as hundreds of views would each keep their cached one
         return cls(sample, view, holes, spokes, rims, find_teeth(polar), RadialProfile.of(polar))
 

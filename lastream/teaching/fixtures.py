@@ -14,7 +14,7 @@ from lastream.scene.segmentation.grid import Grid, square
 from lastream.scene.segmentation.plain_belt import estimate_empty
 from lastream.scene.segmentation.rims import USUAL_CONTRAST
 from lastream.scene.segmentation.stored import SceneSettings
-from lastream.scene.segmentation.surround import SIDE
+from lastream.scene.segmentation.surround import SURROUND_SIDE
 from lastream.scene.viewport import Viewport
 from lastream.station.stills import Still
 from lastream.teaching.samples import inspect_readable
@@ -56,7 +56,7 @@ def learn_fixtures(config: Config, stills: Sequence[Still], diameters_px: Sequen
     low = np.where(is_near_fixture, scenes[trimmed], background)
     high = np.where(is_near_fixture, scenes[-1 - trimmed], background)
     ranges = Ranges(low, high).hull(Ranges(background, background))
-    return SceneSettings.of(ranges, np.zeros((SIDE, SIDE), np.uint8), size_px)
+    return SceneSettings.of(ranges, np.zeros((SURROUND_SIDE, SURROUND_SIDE), np.uint8), size_px)
 
 
 def _has_size(part: PartInView, diameters_px: Sequence[float]) -> bool:

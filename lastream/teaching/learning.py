@@ -70,7 +70,7 @@ class TeachingResult:
         if limit == 1 or len(self.proof.scores) < MIN_PARTS_FOR_PROOF:
             return self
         # Scores are scaled so that the limit is always 1.
-        model = AppearanceFile.of(self.model.model().stricter(limit))
+        model = AppearanceFile.of(self.model.model().with_limits_scaled(limit))
         return replace(self, model=model, proof=self.proof._replace(scores=self.proof.scores / limit))
 
     def with_bad_parts(self, count: int, escapes: Sequence[str]) -> "TeachingResult":

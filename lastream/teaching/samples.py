@@ -96,7 +96,7 @@ class ViewCollector(Check):
         return before
 
 
-class Samples(Output[Part]):
+class SampleCollector(Output[Part]):
     """Collects a sample of each object that a pipeline records. The pipeline must run `job`, which judges nothing.
 
     If the configuration has a part model, only objects of about its size are taken. As a station's output its queue
@@ -223,7 +223,7 @@ def _are_one_size(smaller: np.ndarray, larger: np.ndarray) -> bool:
 
 
 def _samples_in(stills: Sequence[Still], config: Config, wanted: int) -> tuple[list[Sample], list[LastreamError]]:
-    collected = Samples(config, wanted)
+    collected = SampleCollector(config, wanted)
     pipeline = Pipeline(collected.job)
     errors = []
     for still in stills:

@@ -10,7 +10,7 @@ import numpy as np
 
 from lastream.inspection.appearance.describer import Describer
 from lastream.inspection.appearance.training import AppearanceFit, train
-from lastream.inspection.checks.appearance import MOST_COVERED, MOST_COVERED_UNGAUGED, specimen_of
+from lastream.inspection.checks.appearance import MAX_COVERED_SHARE, MAX_COVERED_SHARE_UNGAUGED, specimen_of
 from lastream.teaching.limits import taught_quantities
 from lastream.teaching.samples import Sample
 from lastream.teaching.series import ReadingSeries
@@ -58,7 +58,7 @@ class ScreenedParts:
         self.poses: dict[Sample, Circle] = {}
 
         are_circles = sum(sample.is_round and sample.is_circle for sample in parts) > len(parts) / 2
-        self._max_covered = MOST_COVERED if are_circles else MOST_COVERED_UNGAUGED
+        self._max_covered = MAX_COVERED_SHARE if are_circles else MAX_COVERED_SHARE_UNGAUGED
         look_strays = {sample: NOT_ROUND_REASON for sample in parts if are_circles and not sample.is_round}
         pictured = [sample for sample in parts if sample.view and sample not in look_strays]
         look_strays |= self._fit_appearance(pictured, are_circles, bore_share=0.0)

@@ -22,7 +22,7 @@ from lastream.teaching.frontend import Frontend
 from lastream.teaching.given_job import CalibrationSpec, GivenJob
 from lastream.teaching.products import TeachingResults, learn_job
 from lastream.teaching.report import report_lines
-from lastream.teaching.samples import Sample, Samples, gather_stills
+from lastream.teaching.samples import Sample, SampleCollector, gather_stills
 from lastream.teaching.taught_job import NewJob, TaughtJob, escape_error
 from lastream.teaching.trial import try_on_stills, try_on_stream
 from lastream.teaching.triggered import TriggeredPictures, with_layout
@@ -196,7 +196,7 @@ class _Session:
         return _Gathered(samples, config, self._trigger_error or (unused_error if errors else None))
 
     def _from_stream(self, config: Config, only_counts: bool) -> _Gathered:
-        make_gatherer = partial(Samples, config, all_objects=not only_counts)
+        make_gatherer = partial(SampleCollector, config, all_objects=not only_counts)
         collected, pipeline, error = watch_stream(
             self._footage, config, self._wanted_parts, make_gatherer, self._frontend
         )

@@ -15,7 +15,7 @@ from lastream.teaching.samples import (
     MAX_KEPT_BYTES,
     MAX_KEPT_VIEWS,
     Sample,
-    Samples,
+    SampleCollector,
     inspect_readable,
     median_diameter_px,
     size_groups,
@@ -97,7 +97,7 @@ def _has_carrier(config: Config, stills: Sequence[Still], groups: Sequence[Seque
 def _objects_by_picture(config: Config, stills: Sequence[Still], all_objects: bool) -> list[list[Sample]]:
     """Return the objects in each of a few of the stills."""
     few = sizing_stills(stills)
-    collected = Samples(config, MAX_KEPT_VIEWS * len(few), all_objects)
+    collected = SampleCollector(config, MAX_KEPT_VIEWS * len(few), all_objects)
     pictures = []
     for result in inspect_readable(few, Pipeline(collected.job)):
         count_before = len(collected.samples)

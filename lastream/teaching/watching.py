@@ -10,12 +10,12 @@ from lastream.station.station import Station
 from lastream.teaching.defaults import LIVE_PARTS, MAX_PARTS
 from lastream.teaching.footage import Footage
 from lastream.teaching.frontend import Frontend
-from lastream.teaching.samples import Samples
+from lastream.teaching.samples import SampleCollector
 from lastream.teaching.triggered import TriggeredPictures
 from lastream.values.errors import InputError
 from lastream.values.wording import counted
 
-Gatherer = TypeVar("Gatherer", Samples, TriggeredPictures)
+Gatherer = TypeVar("Gatherer", SampleCollector, TriggeredPictures)
 
 
 class WatchedStream(NamedTuple, Generic[Gatherer]):

@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from lastream.detection.ellipse import length
-from lastream.detection.sorting import first_from
+from lastream.detection.sorting import lower_bound
 from lastream.kernels.jit import Record, inline, step
 from lastream.tracking.likelihood import (
     LOG_MISS,
@@ -38,7 +38,7 @@ def assign_clear_pairs(arrays: TrackerArrays, detections: np.ndarray) -> int:
         gate_px = _gate_px(scene, track, fit)
         # The pair is set against a miss, and counts only as far as the track is likely to be real.
         log_prior = -LOG_MISS - math.log1p(math.exp(1 - track.log_odds))
-        for k in range(first_from(arrays.sorted_xs, detections.size, place.real - gate_px), detections.size):
+        for k in range(lower_bound(arrays.sorted_xs, detections.size, place.real - gate_px), detections.size):
             if arrays.sorted_xs[k] > place.real + gate_px or count == arrays.candidates.size:
                 break
             number = arrays.by_x[k]

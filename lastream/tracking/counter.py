@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lastream.detection.detections import Detections, group_circles, outlined
+from lastream.detection.detections import Detections, group_circles, outline_detection
 from lastream.kernels.records import joined
 from lastream.tracking.identities import IdSequence
-from lastream.tracking.line_watch import COUNTED, ERROR_TOLERANCE, LineWatch, Picture, exercise_line_watch
+from lastream.tracking.line_watch import COUNTED, ERROR_TOLERANCE, LineWatch, SearchedPicture, exercise_line_watch
 from lastream.tracking.outlines import OutlineTracker
 from lastream.tracking.recorder import PartRecorder
 from lastream.tracking.track import GIVEN_UP, NONE, TENTATIVE, UNUSED
@@ -23,7 +23,7 @@ ALARM_FRAMES = 120  # for which the station is not ready after a part that it co
 GLIMPSE_SCORE_TO_WARN = 6.0  # about so many objects of one size have come and gone without becoming parts
 UNCROSSED_TO_WARN = 3  # parts that travel and leave without crossing the line
 
-FAULT = "tracking"
+TRACKING_FAULT = "tracking"
 TOO_FAST = (
     "Parts pass that are seen in too few frames to be followed, and are not counted. "
     "Raise the frame rate, lengthen the view or slow the belt."
@@ -140,7 +140,9 @@ class PartCounter:
             self._add_foreign(foreign, time_s, count)
         return count
 
-    def watch_line(self, picture: Picture, places: np.ndarray, to_picture: Callable[[np.ndarray], np.ndarray]) -> None:
+    def watch_line(
+        self, picture: SearchedPicture, places: np.ndarray, to_picture: Callable[[np.ndarray], np.ndarray]
+    ) -> None:
         """Check the last frame's count against its pixels, and raise the fault if they disagree.
 
         `places` is `self.places` in the pixels of the picture, and `to_picture` takes points (n, 2) there.
@@ -151,14 +153,14 @@ class PartCounter:
         recorded = self._round_parts.recorded
         counted = [(track["key"], track["has_clear_outline"]) for track in recorded if track["crossed"]]
         if self._line_watch.count_is_wrong(picture, places, np.array(counted, COUNTED)):
-            self.board.warn("count in doubt", MISCOUNTED, FAULT, ALARM_FRAMES)
+            self.board.warn("count in doubt", MISCOUNTED, TRACKING_FAULT, ALARM_FRAMES)
 
     def finish(self) -> list[Part]:
         """The records of all parts that have none yet."""
         line = self._line or _NO_LINE
         return self._round_parts.take_records(line, is_last=True) + self._foreign.take_records(line, is_last=True)
 
-    def renew(self, part_id: int) -> None:
+    def release_id(self, part_id: int) -> None:
         """Take this id from its track, which has proved to follow another part. That gets a new id and a record."""
         for tracker in self._trackers:
             for track in tracker.used_tracks:
@@ -166,7 +168,7 @@ class PartCounter:
                     track["part_id"] = 0
                     track["recorded"] = track["crossed"] = False
 
-    def keep_to(self, belt: BeltEdges | None) -> None:
+    def restrict_to_belt(self, belt: BeltEdges | None) -> None:
         """Drop the tracks that lie beside the belt. Unless the line is configured, it will run across the belt."""
         self._belt = belt
         if belt is None:
@@ -224,15 +226,15 @@ class PartCounter:
         if scene["glimpses"] != self._last_glimpses:
             self._last_glimpses = scene["glimpses"]
             if scene["glimpse_score"] >= GLIMPSE_SCORE_TO_WARN:
-                self.board.warn("parts not followed", TOO_FAST, FAULT, ALARM_FRAMES)
+                self.board.warn("parts not followed", TOO_FAST, TRACKING_FAULT, ALARM_FRAMES)
 
     def _warn_of_miscounts(self, recorder: PartRecorder) -> None:
         """Warn of a frozen picture, of records made at a doubtful speed, and of parts that keep missing the line."""
         if recorder.tracker.was_frozen:
-            self.board.warn("picture jumped", FROZEN, FAULT, ALARM_FRAMES)
+            self.board.warn("picture jumped", FROZEN, TRACKING_FAULT, ALARM_FRAMES)
         for track in recorder.recorded:
             if recorder.tracker.scene["speed_in_doubt"]:
-                self.board.warn("speed in doubt", AMBIGUOUS, FAULT, ALARM_FRAMES)
+                self.board.warn("speed in doubt", AMBIGUOUS, TRACKING_FAULT, ALARM_FRAMES)
             if track["crossed"]:
                 self._uncrossed = max(self._uncrossed - ERROR_TOLERANCE, 0)
             elif self._should_have_crossed(track):
@@ -265,5 +267,5 @@ def exercise_counter() -> None:
     """Run each kernel once, so that none compiles in mid-stream."""
     exercise_tracker()
     exercise_line_watch()
-    foreign = outlined(np.ones((1, 2), np.float32), (), False, False)
+    foreign = outline_detection(np.ones((1, 2), np.float32), (), False, False)
     PartCounter(CountingSettings(), 64, 64).update(Detections.of([foreign], []), 0)

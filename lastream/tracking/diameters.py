@@ -71,7 +71,7 @@ def _store_view(scene: Record, track: Record, detection: Record, views: Record) 
 
 
 def stored_views(views: np.void, kind: int) -> np.ndarray:
-    """The views of one kind in a track's VIEWS, in the shape that `combine` takes."""
+    """The views of one kind in a track's VIEWS, in the shape that `diameters_of_views` takes."""
     return views["rims"][kind, : views["counts"][kind]]
 
 
@@ -79,16 +79,16 @@ def diameters_of_track(views: np.void) -> Diameters:
     """The diameters from one track's VIEWS. A part that was never whole is measured from its cut views."""
     whole = stored_views(views, WHOLE)
     if len(whole) >= ENOUGH_WHOLE_VIEWS:
-        return combine(whole)
-    from_all = combine(np.concatenate([whole, stored_views(views, CUT)]))
+        return diameters_of_views(whole)
+    from_all = diameters_of_views(np.concatenate([whole, stored_views(views, CUT)]))
     if not len(whole):
         return from_all
-    from_whole = combine(whole)
+    from_whole = diameters_of_views(whole)
     # The few views that passed for whole may have been of the bore alone.
     return from_all if from_all.outer_px > (1 + SIZE_TOLERANCE) * from_whole.outer_px else from_whole
 
 
-def combine(views: np.ndarray) -> Diameters:
+def diameters_of_views(views: np.ndarray) -> Diameters:
     """The median diameters of the largest and the smallest rim that were seen often enough.
 
     `views` has the shape (views, RIMS_KEPT, 2), and holds radii and scores. If most views are of an outline that is not

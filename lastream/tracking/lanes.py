@@ -15,10 +15,10 @@ MIN_ALIGNMENT = math.cos(math.radians(60))
 class LaneLayout:
     """Places the job's lanes in images of one size. Raises ConfigError if a border misses the view.
 
-    `each_alone` says that the images are stills or triggered pictures, and not a stream.
+    `is_still` says that the images are stills or triggered pictures, and not a stream.
     """
 
-    def __init__(self, settings: CountingSettings, size: tuple[int, int], each_alone: bool) -> None:
+    def __init__(self, settings: CountingSettings, size: tuple[int, int], is_still: bool) -> None:
         assert settings.lanes
         self._lanes = settings.lanes
         self._view = resolve_view(settings.region, *size)
@@ -26,7 +26,7 @@ class LaneLayout:
         if settings.line and not self._configured_axis:
             self._configured_axis = _nearest_axis(1j * resolve_line(settings.line, self._view).normal)
         # A still shows no travel, so the travel is taken to be horizontal.
-        self._axis_by_travel = DOWN if each_alone else None
+        self._axis_by_travel = DOWN if is_still else None
         if not isinstance(self._lanes, int):
             known = self._configured_axis or self._axis_by_travel
             _require_in_view(self._lanes, self._view, [known] if known else [DOWN, RIGHT])

@@ -8,6 +8,8 @@ things are errors:
 - a track with a poor outline is counted where the background's tones show.
 
 The watch reports nothing until counted parts have shown that their tones differ from the belt's.
+
+Without a recipe, an object that is not round but has the part's tones and nearly its size counts as an error too.
 """
 
 from collections.abc import Callable
@@ -17,7 +19,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lastream.detection.detections import PREDICTION
-from lastream.detection.ellipse import ELLIPSE_FIELDS, girth, length, rough_level
+from lastream.detection.ellipse import ELLIPSE_FIELDS, effective_radius, length, rough_level
 from lastream.detection.tones import INNER, MODEL, OUTER, RING_RADII, log_odds, radius_at, ring_tones
 from lastream.imaging.planes import PlaneMaker
 from lastream.imaging.pyramid import Pyramid, PyramidMaker, level_of
@@ -60,7 +62,7 @@ _STATE = np.dtype(
 )
 
 
-class Picture(NamedTuple):
+class SearchedPicture(NamedTuple):
     """The picture that the detector searched, and what it knows of the part."""
 
     pyramid: Pyramid
@@ -90,7 +92,7 @@ class LineWatch:
             self._states["start"] = complex(*start)
             self._states["end"] = complex(*end)
 
-    def count_is_wrong(self, picture: Picture, tracks: np.ndarray, counted: np.ndarray) -> bool:
+    def count_is_wrong(self, picture: SearchedPicture, tracks: np.ndarray, counted: np.ndarray) -> bool:
         """Whether this frame showed an error, and there have been more of late than chance explains.
 
         `tracks` is an array of PREDICTION with where each object now is in the picture. `counted` is of COUNTED.
@@ -99,7 +101,7 @@ class LineWatch:
 
 
 @kernel
-def _watch(states: np.ndarray, picture: Picture, tracks: np.ndarray, counted: np.ndarray) -> bool:
+def _watch(states: np.ndarray, picture: SearchedPicture, tracks: np.ndarray, counted: np.ndarray) -> bool:
     state = states[0]
     if picture.models[0].radius == 0:  # no part is known yet
         state.parts = 0
@@ -130,7 +132,9 @@ def _are_tones_distinct(state: Record) -> bool:
 
 
 @step
-def _learn_counted_part(state: Record, picture: Picture, tracks: np.ndarray, track: Record, odds: float) -> None:
+def _learn_counted_part(
+    state: Record, picture: SearchedPicture, tracks: np.ndarray, track: Record, odds: float
+) -> None:
     """Update the running means of a part's odds, of how often parts overlap, and of the shadows on each side."""
     state.parts += 1
     rate = max(1 / state.parts, 0.15)
@@ -150,7 +154,7 @@ def _learn_counted_part(state: Record, picture: Picture, tracks: np.ndarray, tra
 
 
 @step
-def _count_untracked(state: Record, picture: Picture, tracks: np.ndarray) -> int:
+def _count_untracked(state: Record, picture: SearchedPicture, tracks: np.ndarray) -> int:
     """The number of part-like patches that have just come to the line with no track.
 
     A probe must be armed again before it reports another, so machinery of the part's tone is never reported twice.
@@ -177,7 +181,7 @@ def _count_untracked(state: Record, picture: Picture, tracks: np.ndarray) -> int
 
 
 @step
-def _count_lost_at_line(state: Record, picture: Picture, tracks: np.ndarray) -> int:
+def _count_lost_at_line(state: Record, picture: SearchedPicture, tracks: np.ndarray) -> int:
     """The number of tracks that have just ended uncounted, having been lost near the line on the part's tones.
 
     A part that is taken off leaves the belt's tones, and is no error. One that another part hides does not.
@@ -214,7 +218,7 @@ def _is_part_like(state: Record, odds: float) -> bool:
 
 
 @step
-def _is_part_at(state: Record, picture: Picture, tracks: np.ndarray, place: complex, odds: float) -> bool:
+def _is_part_at(state: Record, picture: SearchedPicture, tracks: np.ndarray, place: complex, odds: float) -> bool:
     """Whether a part lies at a probe, whose own patch has these odds.
 
     A part with a crisp outline is looked for in a band, as a fast one is seldom just on the line. Its tones must end
@@ -235,9 +239,9 @@ def _is_part_at(state: Record, picture: Picture, tracks: np.ndarray, place: comp
 
 
 @inline
-def _do_tones_spread(patch: Record, picture: Picture) -> bool:
+def _do_tones_spread(patch: Record, picture: SearchedPicture) -> bool:
     """Whether the part's tones also show on a ring outside the patch that `_odds_at` has just read."""
-    level = rough_level(picture.pyramid, girth(patch))
+    level = rough_level(picture.pyramid, effective_radius(patch))
     outside = ring_tones(level_of(picture.pyramid, level), level, patch, CLAIM_RADII)
     return count_bits(bits(log_odds(picture.models[0], OUTER, outside) > 0)) > 1
 
@@ -266,13 +270,13 @@ def _offset_in_radii(track: Record, place: complex) -> complex:
 
 
 @step
-def _odds_at(patch: Record, picture: Picture, place: complex) -> float:
+def _odds_at(patch: Record, picture: SearchedPicture, place: complex) -> float:
     """The mean log odds of the pixels on two rings of a part that would lie here. It leaves that ellipse in `patch`."""
     model = picture.models[0]
     patch.centre = place
     patch.radius = radius_at(model, place)
     patch.oval = model.oval * patch.radius
-    level = rough_level(picture.pyramid, girth(patch))
+    level = rough_level(picture.pyramid, effective_radius(patch))
     image = level_of(picture.pyramid, level)
     inner = log_odds(model, INNER, ring_tones(image, level, patch, RING_RADII[INNER]))
     outer = log_odds(model, OUTER, ring_tones(image, level, patch, RING_RADII[OUTER]))
@@ -283,5 +287,5 @@ def _odds_at(patch: Record, picture: Picture, place: complex) -> float:
 def exercise_line_watch() -> None:
     """Run the kernel once, so that it does not compile in mid-stream."""
     planes = PlaneMaker()(np.zeros((64, 64), np.uint8))
-    picture = Picture(PyramidMaker(planes.shape, 1)(planes), np.zeros(1, MODEL))
+    picture = SearchedPicture(PyramidMaker(planes.shape, 1)(planes), np.zeros(1, MODEL))
     LineWatch().count_is_wrong(picture, np.zeros(0, PREDICTION), np.zeros(0, COUNTED))

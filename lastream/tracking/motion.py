@@ -13,7 +13,7 @@ import math
 import numpy as np
 
 from lastream.detection.ellipse import length
-from lastream.detection.sorting import first_from, sort_together
+from lastream.detection.sorting import lower_bound, sort_together
 from lastream.kernels.jit import Record, inline, step
 from lastream.tracking.field import SCATTER, flow_at, is_shaking
 from lastream.tracking.likelihood import CHANGE_CHANCE, SAME_SIZE_RATIO, normal_density, size_ratio
@@ -95,7 +95,7 @@ def _sort_detections(arrays: TrackerArrays, detections: np.ndarray) -> None:
 def _nearest_voter(arrays: TrackerArrays, detections: np.ndarray, track: Record, place: complex, reach: float) -> int:
     """The number of the voting detection of the track's size that is nearest to a place and within `reach`, or NONE."""
     best = NONE
-    for k in range(first_from(arrays.sorted_xs, detections.size, place.real - reach), detections.size):
+    for k in range(lower_bound(arrays.sorted_xs, detections.size, place.real - reach), detections.size):
         if arrays.sorted_xs[k] > place.real + reach:
             break
         number = arrays.by_x[k]

@@ -1,6 +1,8 @@
 """Follows objects that are not round. They have a tracker of their own, so they cannot change a round part's track.
 
 They are paired by overlap, as their outlines are cut by the border, merge and split.
+
+An unrecorded round track that shows only as an outline of its size for over six frames passes its id to that outline.
 """
 
 from collections.abc import Sequence
@@ -9,7 +11,7 @@ from functools import partial
 import cv2
 import numpy as np
 
-from lastream.detection.detections import DETECTION, Detection, Detections, as_row, lies_within, outlined
+from lastream.detection.detections import DETECTION, Detection, Detections, as_row, lies_within, outline_detection
 from lastream.detection.ellipse import length
 from lastream.kernels.jit import Record, inline, kernel
 from lastream.tracking.track import (
@@ -336,7 +338,7 @@ def _union(pieces: Sequence[Detection]) -> Detection:
         return pieces[0]
     outline = cv2.convexHull(np.vstack([_outline(piece) for piece in pieces])).reshape(-1, 2)
     rims = (rim for piece in pieces for rim in piece.rims)
-    return outlined(outline, rims, any(piece.cut for piece in pieces), all(piece.faint for piece in pieces))
+    return outline_detection(outline, rims, any(piece.cut for piece in pieces), all(piece.faint for piece in pieces))
 
 
 def _contains(detection: Detection, position: complex) -> bool:

@@ -167,7 +167,7 @@ class BeltEdges(NamedTuple):
                     end = crossing
         return start, end
 
-    def beside(self, width: int, height: int) -> np.ndarray:
+    def outside_mask(self, width: int, height: int) -> np.ndarray:
         """A mask, in an image of this size, of the pixels beyond either edge."""
         mask = np.zeros((height, width), np.uint8)
         for edge in self:

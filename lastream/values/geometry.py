@@ -33,7 +33,7 @@ class Circle(NamedTuple):
     oval: complex = 0j  # half the difference of the half-axes, at twice the long one's angle; 0 but for an oval part
 
     @classmethod
-    def like(cls, polygon: np.ndarray) -> "Circle":
+    def fitted_to_polygon(cls, polygon: np.ndarray) -> "Circle":
         """Return the ellipse with the same centroid and second moments as a polygon of shape (n, 2)."""
         mean = polygon.mean(axis=0, dtype=float) @ (1, 1j)
         a = polygon @ (1, 1j) - mean
@@ -214,7 +214,7 @@ class Lanes(NamedTuple):
         return 1 + bisect_left(self.borders, True, key=lambda border: border.distance(place) < 0)
 
 
-def box_round(polygon: np.ndarray) -> tuple[float, ...]:
+def bounding_box(polygon: np.ndarray) -> tuple[float, ...]:
     """Return a polygon's bounding box: left, top, right and bottom."""
     return *polygon.min(axis=0).tolist(), *polygon.max(axis=0).tolist()
 

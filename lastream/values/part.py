@@ -65,7 +65,7 @@ class PartInView(NamedTuple):
         is_found_by_rim = self.rims and (self.outline is None or self.rims[0][:2] == (self.x, self.y))
         if is_found_by_rim or (self.is_round and self.rims[0].score >= WHOLE_SCORE and not self.rims[0].oval):
             return self.rims[0]
-        return Circle.like(self.polygon)
+        return Circle.fitted_to_polygon(self.polygon)
 
     @property
     def polygon(self) -> np.ndarray:
@@ -147,7 +147,7 @@ class Part:
         """Its crop in 8-bit colour with the defects outlined, or None if no check marked any."""
         return next((seen.marked for seen in self.observations if seen.marked is not None), None)
 
-    def labelled(self, labels: Mapping[str, Any]) -> "Part":
+    def with_fields(self, labels: Mapping[str, Any]) -> "Part":
         """Return a copy with these fields changed. `dataclasses.replace` is slower, which shows with 1,000 parts."""
         copy = object.__new__(Part)
         for store, value in zip(_SLOT_SETTERS.values(), _read_fields(self), strict=True):
@@ -284,7 +284,7 @@ class Tally:
         commonest = sorted(reasons.items(), key=lambda pair: (-pair[1], pair[0]))
         return Tally(counted, uncrossed, verdicts, dict(commonest), classes, lanes, grades, batches)
 
-    def going_on_as(self, empty: "Tally") -> "Tally":
+    def continued_for(self, empty: "Tally") -> "Tally":
         """Return these totals for use under another job, whose empty totals are given.
 
         That job's verdicts, classes, lanes and grades are added, and come first.

@@ -8,7 +8,7 @@ from time import monotonic, perf_counter_ns, time
 from typing import Literal
 
 from lastream.outputs.controls import CheckState, CheckStatus
-from lastream.outputs.health import BLINDING, Fault, Health
+from lastream.outputs.health import BLINDING_FAULTS, Fault, Health
 from lastream.outputs.link import LinkContext
 from lastream.outputs.output import Event, FrameReport, LotChange, Message, PartReport, RecipeChange, TriggerReport
 from lastream.outputs.totals import JobLot, LotTotals, Totals
@@ -53,7 +53,7 @@ class PageState:
         self.latency_sum_ms = 0.0
         self.recipe_number = 1 if job.judges else None
         # The metrics count the whole run.
-        self.tally = job.tally
+        self.tally = job.empty_tally
         self.triggers = Tally.empty(judging=True) if job.is_triggered else None
         # The page shows one version of a job and one lot.
         self.totals = Totals(context.totals)
@@ -95,7 +95,7 @@ class PageState:
     def _change_job(self, change: RecipeChange) -> None:
         self.job = change.job
         self.recipe_number = change.number
-        self.tally = self.tally.going_on_as(change.job.tally)
+        self.tally = self.tally.continued_for(change.job.empty_tally)
         self._job_names[change.number] = change.job.name
         self._job_names.pop(change.number - MAX_JOB_NAMES, None)
         self._enter_lot(self.in_force.lot)
@@ -170,8 +170,8 @@ def figures(state: PageState, health: Health, check: CheckStatus, ended: bool) -
 
 def _totals(state: PageState) -> dict[str, object]:
     current = state.totals.by_lot[state.in_force]
-    parts = current.parts.going_on_as(state.job.tally)
-    judged = current.triggers.going_on_as(Tally.empty(judging=True)) if state.job.is_triggered else parts
+    parts = current.parts.continued_for(state.job.empty_tally)
+    judged = current.triggers.continued_for(Tally.empty(judging=True)) if state.job.is_triggered else parts
     earlier = [(key, totals) for key, totals in reversed(state.totals.by_lot.items()) if key != state.in_force]
     return {
         **_summary(state.in_force, current),
@@ -206,7 +206,7 @@ def _summary(key: JobLot, totals: LotTotals) -> dict[str, object]:
 
 
 def _status(health: Health, faults: Collection[Fault], check: CheckStatus) -> PageStatus:
-    if not BLINDING.isdisjoint(faults):
+    if not BLINDING_FAULTS.isdisjoint(faults):
         return "blind"
     if health.changing:
         return "changing"
@@ -216,7 +216,7 @@ def _status(health: Health, faults: Collection[Fault], check: CheckStatus) -> Pa
 
 
 def _live_figures(report: FrameReport) -> dict[str, float]:
-    latencies_ms = sorted(report.trace_ms)
+    latencies_ms = sorted(report.recent_latencies_ms)
     live: dict[str, float] = {"fps": round(report.fps, 1), "in_view": len(report.result.in_view)}
     for percentile in (50, 99):
         rank = math.ceil(len(latencies_ms) * percentile / 100)

@@ -22,7 +22,7 @@ FIELD = np.random.default_rng(0).uniform((0, 0), (640, 400), (200, 2))
 def exact_views(board=CHESSBOARD, belt_height_mm=0.0, noise_px=0.0):
     rng = np.random.default_rng(1)
     on_board = Pattern(*board).grid * board.pitch_mm
-    poses = [Pose(height_mm=belt_height_mm), *board.hand_held(camera(), 8)]
+    poses = [Pose(height_mm=belt_height_mm), *board.hand_held_poses(camera(), 8)]
     seen = [board.truth(camera(), pose) + rng.normal(0, noise_px, on_board.shape) for pose in poses]
     return [BoardView(f"view {number}", on_board, points) for number, points in enumerate(seen)]
 

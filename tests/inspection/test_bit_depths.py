@@ -8,7 +8,7 @@ import pytest
 
 import lastream
 from lastream.inspection.recipe import Recipe
-from lastream.sources.images import Picture
+from lastream.sources.job_pictures import Picture
 from lastream.values.frame import Frame
 from tests.inspection.test_faces import washer
 from tests.outlines import SHAPES, printed, scene

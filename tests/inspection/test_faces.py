@@ -16,7 +16,7 @@ from lastream.inspection.check import PartView
 from lastream.inspection.recipe import Recipe, Rules
 from lastream.simulation.belt import Belt, BeltSettings, PlacedPart, SimulatedPart
 from lastream.simulation.camera import Camera
-from lastream.sources.images import Picture
+from lastream.sources.job_pictures import Picture
 from lastream.values.errors import ConfigError, InputError
 from lastream.values.frame import Frame
 from lastream.values.part import PartInView
@@ -88,10 +88,10 @@ def test_only_a_circle_that_shows_the_belt_is_left_out_as_a_bore():
     disc = washer("no_logo", bore=0)
     black_liner = cv2.circle(disc.copy(), (60, 60), 20, 0, -1)
     printed_ring = cv2.circle(disc.copy(), (60, 60), 17, int(disc[0, 0]), 6)
-    bores = [RoundPart.within(image, RIMS).bore for image in (washer(), disc, black_liner, printed_ring)]
+    bores = [RoundPart.from_circles(image, RIMS).bore for image in (washer(), disc, black_liner, printed_ring)]
     assert bores == [RIMS[1], None, None, None]
-    assert RoundPart.within(black_liner, RIMS, has_bore=True).bore == RIMS[1]
-    assert RoundPart.within(washer(), RIMS, has_bore=False).bore is None
+    assert RoundPart.from_circles(black_liner, RIMS, has_bore=True).bore == RIMS[1]
+    assert RoundPart.from_circles(washer(), RIMS, has_bore=False).bore is None
 
 
 @pytest.mark.parametrize(

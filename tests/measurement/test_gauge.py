@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from lastream import detect
-from lastream.measurement.gauge import Gauge, combine
+from lastream.measurement.gauge import Gauge, combine_views
 from lastream.measurement.tracing import Neighbour
 from lastream.values.geometry import Circle
 from tests.parts import OVAL_RING, WASHER, flawed, minus, slit
@@ -113,7 +113,7 @@ def test_the_uncertainty_covers_the_scatter_and_views_narrow_it():
     views = [measure(expose(painted, noise=10, seed=seed)) for seed in range(40)]
     diameters = np.array([view.px["outer_diameter"] for view in views])
     assert 0.8 < diameters[:, 1].mean() / diameters[:, 0].std() < 2
-    pooled = combine(views[:12]).px["outer_diameter"]
+    pooled = combine_views(views[:12]).px["outer_diameter"]
     assert pooled.sigma < 0.7 * diameters[:, 1].mean()
     assert abs(pooled.value - 80) < 3 * pooled.sigma
 

@@ -7,12 +7,12 @@ import tomllib
 import pytest
 
 import lastream
-from lastream.config.links import LINKS, PlantSettings
+from lastream.config.links import LINKS, OutputsSettings
 from lastream.sources import open_source
 from tests.runs import ROOT, sim
 
 MINIMAL_KEYS = {key: {} for key in LINKS} | {"io": {"signals": [{"coil": 0, "when": "ready"}]}}
-ALL_LINKS = PlantSettings.model_validate(MINIMAL_KEYS).links
+ALL_LINKS = OutputsSettings.model_validate(MINIMAL_KEYS).links
 
 
 def test_a_job_is_checked_without_loading_any_link_or_its_library():

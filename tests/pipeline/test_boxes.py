@@ -9,7 +9,7 @@ import pytest
 
 import lastream
 from lastream.simulation.belt import Belt, BeltSettings
-from lastream.simulation.part import depth_px
+from lastream.simulation.part import signed_distance_px
 from tests.manual import run_examples
 from tests.peers import needs
 from tests.scenes import canvas, disc, expose, paint, polygon
@@ -20,7 +20,7 @@ LEFT_DISC, RIGHT_DISC, TRIANGLE = [35, 35, 85, 85], [135, 35, 185, 85], [227, 13
 
 def true_box(placed):
     offsets = np.arange(-40, 41, dtype=np.float32)
-    rows, columns = np.nonzero(depth_px(placed.part, offsets[None, :], offsets[:, None], 8.0) > 0)
+    rows, columns = np.nonzero(signed_distance_px(placed.part, offsets[None, :], offsets[:, None], 8.0) > 0)
     return offsets[[columns.min(), rows.min(), columns.max(), rows.max()]] + [placed.x, placed.y] * 2
 
 

@@ -58,7 +58,7 @@ def test_lanes_count_from_the_top_or_the_left_whichever_way_the_belt_runs(turn, 
 
 def test_lanes_lie_in_the_region_at_given_borders_or_between_converging_belt_edges():
     def lanes_at(places, belt=None, shift=0j, **keys):
-        lanes = LaneLayout(CountingSettings(**keys), (400, 300), each_alone=True).lay(None, belt, shift)
+        lanes = LaneLayout(CountingSettings(**keys), (400, 300), is_still=True).lay(None, belt, shift)
         return [lanes.number_at(*place) for place in places]
 
     region = {"x_px": 0, "y_px": 100, "width_px": 400, "height_px": 100}
@@ -72,7 +72,7 @@ def test_lanes_lie_in_the_region_at_given_borders_or_between_converging_belt_edg
 
 
 def test_on_a_diagonal_belt_the_lanes_hold_still_while_the_heading_wavers():
-    layout = LaneLayout(CountingSettings(lanes=2), (400, 300), each_alone=False)
+    layout = LaneLayout(CountingSettings(lanes=2), (400, 300), is_still=False)
     assert layout.lay(None, None, 0j) is None
     lines = [((0, 0), end) for end in ((100, 110), (110, 100), (100, 110), (100, 10))]
     assert [layout.lay(line, None, 0j).number_at(390, 10) for line in lines] == [1, 1, 1, 2]

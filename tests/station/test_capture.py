@@ -360,25 +360,25 @@ def test_the_simulated_belt_goes_dark_too(start):
 def triggered(see, *later, **settings):
     camera = Camera(see, *later, **settings)
     camera.triggered = True
-    camera.answered_s = time.perf_counter()
+    camera.last_answer_s = time.perf_counter()
     return camera
 
 
 def test_a_triggered_camera_stalls_only_when_it_stops_answering(start, hang, monkeypatch):
     monkeypatch.setattr(watchdog, "MIN_ANSWER_TIMEOUT_S", 0.1)
     source = triggered(lambda _: hang(), Camera(first(1, lit)), stall_timeout_s=0.1, open_timeout_s=0.1)
-    source.answered_s += 60
+    source.last_answer_s += 60
     run = start(source)
     time.sleep(0.4)
     assert not run.events
-    source.answered_s = time.perf_counter()
+    source.last_answer_s = time.perf_counter()
     run.to_end()
-    assert run.kinds == ["stalled", "recovered"] and source.unwanted
+    assert run.kinds == ["stalled", "recovered"] and source.is_cancelled
 
 
 def test_arming_a_dark_camera_again_does_not_end_its_fault(start, hang):
     silent = triggered(lambda _: hang())
-    silent.answered_s += 60
+    silent.last_answer_s += 60
     run = start(triggered(black, silent, dark_timeout_s=0.05))
     wait_until(lambda: silent.index == 0)
     time.sleep(0.2)

@@ -28,7 +28,7 @@ class Camera(Source):
     """
 
     live = noisy = True
-    answered_s = property(lambda self: time.perf_counter())
+    last_answer_s = property(lambda self: time.perf_counter())
 
     def __init__(self, triggered=True, on_request=False, frames=None, **settings):
         super().__init__("camera", SourceSettings(**settings))
@@ -44,7 +44,7 @@ class Camera(Source):
 
     def read(self):
         is_exposing = not self.on_request
-        while not self.unwanted:
+        while not self.is_cancelled:
             if not is_exposing:
                 is_exposing = self.shutter.wait(0.01)
                 continue

@@ -6,7 +6,7 @@ import numpy as np
 import lastream
 from lastream.config import Config
 from lastream.teaching.learning import learn
-from lastream.teaching.samples import Samples
+from lastream.teaching.samples import SampleCollector
 from tests.parts import minus, plus, spot
 from tests.scenes import canvas, disc, expose, paint, ring
 
@@ -90,7 +90,7 @@ def biscuit(fault):
 
 def teach(images, config=None):
     """Learn a recipe from these images, without the steps that `lastream.teach` adds round that."""
-    seen = Samples(Config.model_validate(config or {}), len(images))
+    seen = SampleCollector(Config.model_validate(config or {}), len(images))
     pipeline = lastream.Pipeline(seen.job)
     for number, image in enumerate(images):
         for part in pipeline.inspect(image).parts:

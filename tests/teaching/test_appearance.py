@@ -181,7 +181,7 @@ def test_a_rotated_print_is_aligned_with_the_usual_one():
 
 def test_an_outline_gives_the_ellipse_with_its_moments():
     oval = Circle(50, 60, 30, oval=4 + 3j)
-    like = Circle.like(oval.outline(400)[::-1])
+    like = Circle.fitted_to_polygon(oval.outline(400)[::-1])
     assert (*like[:3], like.oval) == pytest.approx((50, 60, 30, 4 + 3j), abs=0.01)
 
 

@@ -101,7 +101,7 @@ def test_parts_that_pass_beside_the_belt_raise_no_fault(monkeypatch):
     pipeline = Pipeline(LINE)
     images = pictures(row(), TRAVELS)
     pipeline.step(next(images))
-    pipeline._series.perception._counter.keep_to(BeltEdges(Line(20j, 1j), Line(205j, -1j)))
+    pipeline._series.perception._counter.restrict_to_belt(BeltEdges(Line(20j, 1j), Line(205j, -1j)))
     assert not any(pipeline.step(image).alarms for image in images)
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from lastream.detection.detections import Detections, group_circles, outlined
+from lastream.detection.detections import Detections, group_circles, outline_detection
 from lastream.tracking.counter import PartCounter
 from lastream.tracking.zone import CountingSettings
 from lastream.values.geometry import Circle
@@ -13,7 +13,7 @@ from lastream.values.geometry import Circle
 
 def hexagon(centre, radius):
     corners = centre + radius * np.exp(1j * np.pi / 3 * np.arange(6))
-    return outlined(np.stack([corners.real, corners.imag], axis=1).astype(np.float32), (), False, False)
+    return outline_detection(np.stack([corners.real, corners.imag], axis=1).astype(np.float32), (), False, False)
 
 
 def is_in_view(centre, radius):

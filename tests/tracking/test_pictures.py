@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import lastream
-from lastream.outputs.health import BLINDING, Fault
+from lastream.outputs.health import BLINDING_FAULTS, Fault
 from lastream.outputs.table_reader import read_table
 from tests.scene.segmentation.lines import WASHER, Thing, pictures, run
 
@@ -72,7 +72,7 @@ def test_an_even_row_on_a_plain_belt_is_warned_of_and_does_not_pass():
     assert {record.verdict for record in records} == {"UNKNOWN"}
     assert notice_kinds(results) == ["speed in doubt"]
     assert "mark the belt" in results[-1].alarms[Fault.TRACKING]
-    assert Fault.TRACKING in BLINDING
+    assert Fault.TRACKING in BLINDING_FAULTS
 
 
 def test_a_picture_that_freezes_while_the_belt_runs_is_warned_of_and_a_belt_that_stops_is_not():

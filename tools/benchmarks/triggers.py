@@ -38,7 +38,7 @@ class PulsedCamera(Source):
 
     live = triggered = True
     reuses_buffer = False
-    answered_s = property(lambda self: time.perf_counter())
+    last_answer_s = property(lambda self: time.perf_counter())
 
     def __init__(self, images: list[np.ndarray], count: int, rate: float) -> None:
         super().__init__("pulsed camera", SourceSettings())
@@ -50,7 +50,7 @@ class PulsedCamera(Source):
 
     def read(self) -> Frame | None:
         time.sleep(max(self._start_s + self.index / self.fps - time.perf_counter(), 0))
-        while self.index == self._count and not self.unwanted:
+        while self.index == self._count and not self.is_cancelled:
             time.sleep(0.05)
         self.index += 1
         return Frame(self._images[self.index % PICTURES], self.index - 1, 0.0, time.perf_counter_ns())

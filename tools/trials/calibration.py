@@ -41,7 +41,7 @@ def changed(settings: BeltSettings, **changes: object) -> BeltSettings:
 
 
 def from_board(settings: BeltSettings, board: PrintedBoard) -> CameraModel:
-    poses = [Pose(), *board.hand_held(settings, LEANING_PICTURES)]
+    poses = [Pose(), *board.hand_held_poses(settings, LEANING_PICTURES)]
     pictures = ((f"picture {n}", board.render(settings, pose, n)) for n, pose in enumerate(poses))
     return calibrate_from_board(pictures, Pattern(*board), Heights()).model
 

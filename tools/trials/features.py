@@ -16,7 +16,7 @@ import numpy as np
 from lastream.config import Config
 from lastream.pipeline import Pipeline
 from lastream.teaching.learning import learn
-from lastream.teaching.samples import Samples
+from lastream.teaching.samples import SampleCollector
 
 TAUGHT_PARTS = 20
 GOOD_PARTS = 10
@@ -124,7 +124,7 @@ def try_kind(key: str, seed: int, verbose: bool) -> Counter[tuple[str, bool]]:
     make_shape, counts, faults = FAMILIES[key]
     kind = Kind.at_random(rng, counts)
     shape = make_shape(kind)
-    seen = Samples(Config(), TAUGHT_PARTS)
+    seen = SampleCollector(Config(), TAUGHT_PARTS)
     pipeline = Pipeline(seen.job)
     for number in range(TAUGHT_PARTS):
         for part in pipeline.inspect(photograph(kind, shape, "", rng)).parts:

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import cv2
 
-from lastream.analysis.recognition.classifier import Classifier, IdentifySettings, Model
+from lastream.analysis.recognition.classifier import Classifier, ClassModel, IdentifySettings
 from lastream.analysis.recognition.features import Features
 from lastream.analysis.recognition.training import train
 from lastream.config import Config
@@ -44,7 +44,7 @@ def write_examples(folder: Path, count: int = 30, **options: object) -> None:
             cv2.imwrite(str(folder / name / f"{index:02}.png"), belt.render(index)[:, x - 64 : x + 64])
 
 
-def sorted_parts(model: Model, belt: Belt) -> Iterator[tuple[str, Part]]:
+def sorted_parts(model: ClassModel, belt: Belt) -> Iterator[tuple[str, Part]]:
     """Yield the true class and the record of each part that crosses the line."""
     pipeline = Pipeline(Config(identify=IdentifySettings(model=model)))
     for index in range(belt.settings.frames or 10**9):

@@ -21,7 +21,7 @@ from pydantic import (
 )
 
 from lastream.analysis.recognition.features import Features
-from lastream.sources.images import beside_configuration
+from lastream.sources.job_pictures import resolve_job_path
 from lastream.values.errors import InputError
 from lastream.values.part import UNKNOWN_CLASS
 from lastream.values.settings import Settings
@@ -78,7 +78,7 @@ class TaughtClass(Settings):
     covariance: tuple[tuple[Statistic, ...], ...]  # of the examples themselves; see `expected_covariance`
 
 
-class Model(Settings):
+class ClassModel(Settings):
     """What `lastream train` learns, as its JSON file holds it."""
 
     format: Literal["lastream-classes"]
@@ -108,7 +108,7 @@ class Model(Settings):
         return self
 
 
-def load_model(path: str | os.PathLike[str]) -> Model:
+def load_model(path: str | os.PathLike[str]) -> ClassModel:
     """Read a model's file. Raises InputError with the cause."""
     try:
         with Path(path).open("rb") as file:
@@ -127,7 +127,7 @@ def load_model(path: str | os.PathLike[str]) -> Model:
     if version != VERSION:
         raise InputError(f"{path} has format version {version!r}, but this lastream reads {VERSION}. Train it again")
     try:
-        return Model.model_validate_json(json.dumps(fields), strict=True)
+        return ClassModel.model_validate_json(json.dumps(fields), strict=True)
     except ValidationError as error:
         problem = error.errors()[0]
         key = ".".join(map(str, problem["loc"]))
@@ -139,7 +139,7 @@ def load_model(path: str | os.PathLike[str]) -> Model:
 class IdentifySettings(Settings):
     """The `identify` section."""
 
-    model: Model | None = None  # a job file gives its path; it is read at once and stored with the run
+    model: ClassModel | None = None  # a job file gives its path; it is read at once and stored with the run
     classifier: Method = "bayes"
     priors: dict[ClassName, Annotated[float, Field(ge=1e-9, le=1e9)]] = Field(default={})  # in any proportion
     describe: bool = False  # give the features' columns even with no model
@@ -153,7 +153,7 @@ class IdentifySettings(Settings):
     @field_validator("model", mode="before")
     @classmethod
     def _load_from_path(cls, given: object, info: ValidationInfo) -> object:
-        return load_model(beside_configuration(given, info)) if isinstance(given, str | Path) else given
+        return load_model(resolve_job_path(given, info)) if isinstance(given, str | Path) else given
 
     @model_validator(mode="after")
     def _require_priors_to_fit_model(self) -> Self:
@@ -184,13 +184,13 @@ class Classifier:
 
     def __init__(
         self,
-        model: Model | str | os.PathLike[str],
+        model: ClassModel | str | os.PathLike[str],
         method: Method = "bayes",
         priors: Mapping[str, float] | None = None,
     ) -> None:
         from scipy.special import chdtri  # slow to load, and every start imports this module for its settings
 
-        self.model = model = model if isinstance(model, Model) else load_model(model)
+        self.model = model = model if isinstance(model, ClassModel) else load_model(model)
         try:
             settings = IdentifySettings(model=model, classifier=method, priors=dict(priors or {}))
         except ValidationError as error:

@@ -15,7 +15,7 @@ from pydantic import Field, field_validator
 from lastream.analysis.recognition.face_view import FaceView, RoundPart
 from lastream.imaging.sampling import polar_grid, sample
 from lastream.imaging.template import MEASURES, Measure, best_match
-from lastream.sources.images import Picture
+from lastream.sources.job_pictures import Picture
 from lastream.values.errors import InputError
 from lastream.values.geometry import Circle
 from lastream.values.settings import Settings

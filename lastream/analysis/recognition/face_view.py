@@ -59,10 +59,14 @@ class RoundPart(NamedTuple):
         cls, image: np.ndarray, rims: Sequence[Circle] = (), has_bore: bool | None = None, white_level: int = 0
     ) -> Self:
         """The part with these circles or, with none, the one part that the image shows."""
-        return cls.within(image, rims, has_bore, white_level) if rims else cls.in_picture(image, has_bore, white_level)
+        return (
+            cls.from_circles(image, rims, has_bore, white_level)
+            if rims
+            else cls.in_picture(image, has_bore, white_level)
+        )
 
     @classmethod
-    def within(
+    def from_circles(
         cls, image: np.ndarray, rims: Sequence[Circle], has_bore: bool | None = None, white_level: int = 0
     ) -> Self:
         """The part with these circles, the outer first.
@@ -94,7 +98,7 @@ class RoundPart(NamedTuple):
         beside = [each for each in circles if math.dist(each[:2], rim[:2]) > rim.radius]
         if any(each.radius > _SECOND_PART_SHARE * rim.radius for each in beside):
             raise InputError("it shows several parts. Crop it to one that is good")
-        return cls.within(picture, circles, has_bore, white_level)
+        return cls.from_circles(picture, circles, has_bore, white_level)
 
     @property
     def rims(self) -> list[Circle]:

@@ -9,7 +9,7 @@ from pydantic import Field
 from lastream.analysis.recognition.face import GoodFace, turned
 from lastream.analysis.recognition.face_view import FaceView, RoundPart
 from lastream.imaging.histogram import HistogramFeatures, histogram, histogram_distance, histogram_features
-from lastream.sources.images import Picture
+from lastream.sources.job_pictures import Picture
 from lastream.values.geometry import Circle
 from lastream.values.settings import Settings
 

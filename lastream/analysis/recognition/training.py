@@ -17,8 +17,8 @@ from lastream.analysis.recognition.classifier import (
     MAX_CLASSES,
     VERSION,
     Classifier,
+    ClassModel,
     Method,
-    Model,
     TaughtClass,
     check_features,
     class_name,
@@ -63,7 +63,7 @@ class Trial(NamedTuple):
 class Training(NamedTuple):
     """What `train` returns."""
 
-    model: Model
+    model: ClassModel
     trials: list[Trial]  # from the cross-validation, one for each example
     skipped: list[str]  # each file that was not used, with the cause
     warnings: list[str]
@@ -93,7 +93,7 @@ def train(folder: str | os.PathLike[str], features: Sequence[str] = DEFAULT_FEAT
     return Training(model, trials, examples.skipped + skipped, list(_warnings(model, trials, left_out)))
 
 
-def fit(classes: Mapping[str, Sequence[Features]], features: Sequence[str] = DEFAULT_FEATURES) -> Model:
+def fit(classes: Mapping[str, Sequence[Features]], features: Sequence[str] = DEFAULT_FEATURES) -> ClassModel:
     """A model with the mean and covariance of each class. Examples under "unknown" are ignored."""
     taught = []
     for name, group in classes.items():
@@ -103,7 +103,9 @@ def fit(classes: Mapping[str, Sequence[Features]], features: Sequence[str] = DEF
             taught.append(
                 TaughtClass(name=name, examples=len(group), mean=points.mean(0).tolist(), covariance=covariance)
             )
-    return Model.model_validate({"format": FORMAT, "format_version": VERSION, "features": features, "classes": taught})
+    return ClassModel.model_validate(
+        {"format": FORMAT, "format_version": VERSION, "features": features, "classes": taught}
+    )
 
 
 def _read_examples(folder: Path) -> _Examples:
@@ -218,7 +220,7 @@ def _outliers_to_drop(trials: list[Trial], classes: Mapping[str, list[Example]])
     return [trial for trial in trials if trial.stray and trial.truth in tight_classes]
 
 
-def _warnings(model: Model, trials: list[Trial], left_out: set[ImageFile]) -> Iterator[str]:
+def _warnings(model: ClassModel, trials: list[Trial], left_out: set[ImageFile]) -> Iterator[str]:
     if len(model.classes) == 1:
         yield f"There is one class, so each object will be {model.names[0]} or {UNKNOWN_CLASS}."
     few = [f"{taught.name} has {taught.examples}" for taught in model.classes if taught.examples < _ENOUGH_EXAMPLES]

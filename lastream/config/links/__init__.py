@@ -27,7 +27,7 @@ _FIELDS: dict[str, Any] = {key: (resolve_name(f"{__name__}.{name}") | None, None
 _DeclaredKeys: Any = create_model("_DeclaredKeys", __base__=Settings, **_FIELDS)
 
 
-class PlantSettings(_DeclaredKeys):
+class OutputsSettings(_DeclaredKeys):
     """The job's section `outputs`. Each link is off unless its key is given."""
 
     @property

@@ -16,7 +16,7 @@ from lastream.inspection.appearance.form import NO_EDGE, Form
 from lastream.inspection.appearance.memory import BLOCK, MemoryBank
 from lastream.inspection.appearance.model import AppearanceModel
 from lastream.measurement.outline import RAYS
-from lastream.sources.images import beside_configuration
+from lastream.sources.job_pictures import resolve_job_path
 from lastream.values.settings import Settings
 
 SUFFIX = ".appearance.json"
@@ -139,7 +139,7 @@ class AppearanceFile(Settings):
     def _read(cls, given: object, info: ValidationInfo) -> object:
         if not isinstance(given, str | Path):
             return given
-        path = beside_configuration(given, info)
+        path = resolve_job_path(given, info)
         try:
             if not path.is_file():
                 raise ValueError(f"{path} is missing. `lastream teach` wrote it beside the recipe: keep them together")

@@ -114,7 +114,7 @@ class Form(NamedTuple):
         shape = None
         if self.is_traced:
             trace = picture.traced(pull)
-            ellipse = Circle.like(as_points(trace.positions))
+            ellipse = Circle.fitted_to_polygon(as_points(trace.positions))
             shape = _seen_radii(ellipse, trace)
             if not self.face:
                 picture.rough = ellipse

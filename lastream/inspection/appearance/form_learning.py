@@ -62,7 +62,7 @@ def _with_outline(form: Form, specimens: Sequence[Specimen]) -> Form:
     clear_share = np.quantile([trace.clear_share for trace in traces], 0.25)
     if clear_share < _MIN_CLEAR_SHARE:
         return form._replace(face=_ROUGH_FACE)
-    ellipses = [Circle.like(as_points(trace.positions)) for trace in traces]
+    ellipses = [Circle.fitted_to_polygon(as_points(trace.positions)) for trace in traces]
     deviations = [
         np.ptp(radii_about(ellipse, trace.positions)) for ellipse, trace in zip(ellipses, traces, strict=True)
     ]

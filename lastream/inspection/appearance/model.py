@@ -82,7 +82,7 @@ class AppearanceModel(NamedTuple):
         shows_outline = part.shape is None or best.outline_misfit is not None
         return Comparison(best.worst, part.pose, part.covered, self._marks(best, max_score), shows_outline)
 
-    def stricter(self, factor: float) -> "AppearanceModel":
+    def with_limits_scaled(self, factor: float) -> "AppearanceModel":
         """Return the model with all its limits multiplied by `factor`."""
         return self._replace(
             limit=factor * self.limit,

@@ -187,7 +187,7 @@ class PartPicture:
         rings = np.atleast_3d(cv2.blur(sample(self._crop.pixels, grid), (3, 3)))
         hidden = self._on_marks(grid)
         if hidden.any():
-            hidden = outline.shows_marks(rings, hidden)
+            hidden = outline.visible_marks(rings, hidden)
         if self._cover is not None:
             hidden |= _nearest_pixels(self._cover, rays, outline.RHO) > 0
         radii, is_seen, clear_share = outline.trace_outline(rings, hidden, pull)

@@ -15,10 +15,10 @@ from lastream.inspection.appearance.form import Specimen
 from lastream.inspection.appearance.model import AppearanceModel, Comparison
 from lastream.inspection.appearance.training import exercise_appearance
 from lastream.inspection.check import Check, CheckContext, PartView
-from lastream.inspection.lengths import Length, LengthSettings, in_column, length_columns
+from lastream.inspection.lengths import LengthLimits, LengthSettings, in_column_units, length_columns
 from lastream.inspection.limits import Limits
 from lastream.measurement.quantities import QUANTITIES
-from lastream.sources.images import beside_configuration
+from lastream.sources.job_pictures import resolve_job_path
 from lastream.values.errors import ConfigError
 from lastream.values.frame import to_8_bits
 from lastream.values.geometry import Circle
@@ -30,8 +30,8 @@ from lastream.values.verdict import HIDDEN, Finding, Reason, Verdict
 APPEARANCE = Reason.declare("appearance", 26)
 # The share of a part's face that neighbours may cover. Parts that are not gauged get more: they are thick and
 # irregular, so they lean over each other, and their ellipses overlap.
-MOST_COVERED = 0.005
-MOST_COVERED_UNGAUGED = 0.2
+MAX_COVERED_SHARE = 0.005
+MAX_COVERED_SHARE_UNGAUGED = 0.2
 
 OVERLAPPED = Finding(Verdict.UNKNOWN, HIDDEN, "another part overlaps it")
 OUTLINE_UNSEEN = Finding(Verdict.UNKNOWN, HIDDEN, "most of its outline lies against neighbours or the belt's marks")
@@ -70,7 +70,7 @@ class AppearanceSettings(LengthSettings):
         """Take the model from the job history if the named file has another id, as after it has been replaced."""
         if not (isinstance(keys, dict) and isinstance(keys.get("model"), str) and keys.get("model_id")):
             return keys
-        stored = stored_look_path(beside_configuration("", info), str(keys["model_id"]))
+        stored = stored_look_path(resolve_job_path("", info), str(keys["model_id"]))
         for file in (keys["model"], stored.absolute()):
             with suppress(ValidationError):
                 look = AppearanceFile.model_validate(file, context=info.context)
@@ -81,7 +81,7 @@ class AppearanceSettings(LengthSettings):
     @field_validator("weights")
     @classmethod
     def _beside_the_job(cls, folder: str | None, info: ValidationInfo) -> str | None:
-        return folder and str(beside_configuration(folder, info).absolute())
+        return folder and str(resolve_job_path(folder, info).absolute())
 
     @model_validator(mode="after")
     def _model_has_that_id(self) -> Self:
@@ -100,10 +100,10 @@ class AppearanceCheck(Check):
     def __init__(self, context: CheckContext) -> None:
         self._settings = settings = context.recipe["appearance"]
         self._model = model = settings.loaded()
-        self._diameters = Length.all_of(context, "appearance", "diameter")
+        self._diameters = LengthLimits.all_of(context, "appearance", "diameter")
         self.part_px = 2 * model.form.radius_px
         self._needs_colour = np.abs(model.memory.mean[..., [RED, BLUE]]).max() > _MIN_MODEL_CHROMA
-        self._max_covered = MOST_COVERED if context.recipe["round"] else MOST_COVERED_UNGAUGED
+        self._max_covered = MAX_COVERED_SHARE if context.recipe["round"] else MAX_COVERED_SHARE_UNGAUGED
         self._size_columns = length_columns(context, "appearance_diameter") if self._diameters else ()
         self.columns = ("appearance_score", *_PLACE_COLUMNS, *self._size_columns)
         self.stream_obstacle = "" if model.form.describer.suits_streams else _TOO_SLOW
@@ -113,7 +113,7 @@ class AppearanceCheck(Check):
         comparison = self._compare(view)
         ovality_score = self._ovality_score(comparison.pose)
         values = {"appearance_score": round(max(comparison.score, ovality_score), 3)}
-        values |= dict.fromkeys(self._size_columns, in_column(2 * comparison.pose.radius, view))
+        values |= dict.fromkeys(self._size_columns, in_column_units(2 * comparison.pose.radius, view))
         if not view.whole:
             return Observation(values)
         if comparison.covered > self._max_covered:
@@ -191,7 +191,7 @@ def specimen_of(view: PartView, bore: float = 0.0) -> Specimen:
     """Return the part as a model takes it. With no `bore` given, one is sought only if the belt has a pattern."""
     frame, part = view.frame, view.part
     if not bore and view.on_marks is not None and part.is_round:
-        outer, *inner = RoundPart.within(frame.image, part.rims, view.has_bore, frame.white_level).rims
+        outer, *inner = RoundPart.from_circles(frame.image, part.rims, view.has_bore, frame.white_level).rims
         bore = inner[0].radius / outer.radius if inner else 0.0
     return Specimen(
         frame.image, frame.white_level, part.ellipse, view.others, bore, view.on_marks, part.rims, view.nearby

@@ -11,7 +11,7 @@ from lastream.analysis.recognition.face import FaceCheck, FaceSettings
 from lastream.analysis.recognition.face_view import MARGIN_PX
 from lastream.imaging.sampling import as_points
 from lastream.inspection.check import Check, CheckContext, PartView
-from lastream.sources.images import Picture
+from lastream.sources.job_pictures import Picture
 from lastream.values.errors import ConfigError, InputError
 from lastream.values.part import Observation
 from lastream.values.verdict import HIDDEN, Finding, Reason, Verdict

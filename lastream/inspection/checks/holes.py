@@ -7,10 +7,10 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from lastream.calibration.model import Calibration
-from lastream.imaging.polar import in_radii
+from lastream.imaging.polar import to_pose_coordinates
 from lastream.imaging.sampling import as_points, as_positions
 from lastream.inspection.check import Check, CheckContext, PartView
-from lastream.inspection.lengths import Length, LengthSettings, in_column, length_columns
+from lastream.inspection.lengths import LengthLimits, LengthSettings, in_column_units, length_columns
 from lastream.inspection.limits import Limits
 from lastream.measurement.holes import HoledPart, HoleRim, fit_pattern, holes_among, trace_holes
 from lastream.values.geometry import Circle, circle_points
@@ -54,9 +54,9 @@ class HoleCheck(Check):
         key = f"{noun}s"
         self._settings = context.recipe[key]
         self._calibration = context.calibration
-        self._diameter = Length.all_of(context, key, "diameter")
-        self._pitch = Length.all_of(context, key, "pitch_circle")
-        self._position = Length.all_of(context, key, "position")
+        self._diameter = LengthLimits.all_of(context, key, "diameter")
+        self._pitch = LengthLimits.all_of(context, key, "pitch_circle")
+        self._position = LengthLimits.all_of(context, key, "position")
         names = ("least_diameter", "greatest_diameter", "pitch_circle", "position")
         self.columns = (f"{noun}_count", *length_columns(context, *(f"{noun}_{name}" for name in names)))
 
@@ -72,7 +72,9 @@ class HoleCheck(Check):
         rims = self._rims(view, holes)
         least, greatest = min(rim.least for rim in rims), max(rim.greatest for rim in rims)
         lengths = least, greatest, pattern.pitch_circle, pattern.position
-        values |= {name: in_column(each.value, view) for name, each in zip(self.columns[1:], lengths, strict=True)}
+        values |= {
+            name: in_column_units(each.value, view) for name, each in zip(self.columns[1:], lengths, strict=True)
+        }
         # Each case is some findings, and the holes to mark if there are any.
         cases = [(list(self._judge_one(rim, view)), [hole]) for rim, hole in zip(rims, holes, strict=True)]
         for limited, reading, label, concerned in (
@@ -85,7 +87,7 @@ class HoleCheck(Check):
         return Observation(values, findings, marks=marks)
 
     def _rims(self, view: PartView, holes: Sequence[Circle]) -> list[HoleRim]:
-        return rims_of(view, self._calibration, holes)
+        return measure_holes(view, self._calibration, holes)
 
     def _judge_one(self, rim: HoleRim, view: PartView) -> Iterator[Finding]:
         if rim.is_blocked:
@@ -137,7 +139,7 @@ def holes_of(
     return holes, (points[1:] - points[0]) @ np.array([1, 1j])
 
 
-def rims_of(view: PartView, calibration: Calibration | None, holes: Sequence[Circle]) -> list[HoleRim]:
+def measure_holes(view: PartView, calibration: Calibration | None, holes: Sequence[Circle]) -> list[HoleRim]:
     """Trace and measure each hole's rim.
 
     The camera's tilt is taken from the calibration or, if that has none, from how oval the part looks.
@@ -149,7 +151,7 @@ def rims_of(view: PartView, calibration: Calibration | None, holes: Sequence[Cir
     def flattened(positions: np.ndarray) -> np.ndarray:
         if calibration and mm_per_px and not calibration.uniform:
             return as_positions(calibration.to_mm(as_points(positions + view.origin))) / mm_per_px
-        return ellipse.radius * in_radii(ellipse, positions)
+        return ellipse.radius * to_pose_coordinates(ellipse, positions)
 
     if calibration and mm_per_px:
         centres = np.array([complex(hole.x, hole.y) for hole in holes]) + view.origin

@@ -7,7 +7,7 @@ from pydantic import Field
 from lastream.analysis.recognition.landmarks import TaughtLandmarks
 from lastream.inspection.check import Check, CheckContext, PartView
 from lastream.inspection.checks.locating import is_oversize, may_be_covered, own_match, teach
-from lastream.sources.images import Picture
+from lastream.sources.job_pictures import Picture
 from lastream.values.part import Observation
 from lastream.values.settings import Settings
 from lastream.values.verdict import HIDDEN, Finding, Reason, Verdict

@@ -7,7 +7,7 @@ from typing import Protocol, TypeVar
 import numpy as np
 
 from lastream.inspection.check import PartView
-from lastream.sources.images import Picture
+from lastream.sources.job_pictures import Picture
 from lastream.values.errors import ConfigError, InputError
 
 _OVERSIZE_RATIO = 1.15  # times the taught radius; an object beyond that has something lying on it or against it

@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from lastream.inspection.appearance.training import exercise_appearance
 from lastream.inspection.check import Check, CheckContext, PartView
 from lastream.inspection.checks.holes import FEATURE
-from lastream.inspection.lengths import Length, LengthSettings, in_column, length_columns
+from lastream.inspection.lengths import LengthLimits, LengthSettings, in_column_units, length_columns
 from lastream.inspection.limits import Limits
 from lastream.measurement.rings import RadialProfile
 from lastream.values.geometry import circle_points
@@ -40,7 +40,7 @@ class RingCheck(Check):
 
     def __init__(self, context: CheckContext) -> None:
         exercise_appearance()  # `PartView.pose` uses those kernels
-        self._rings = Length.all_of(context, "rings", "diameters")
+        self._rings = LengthLimits.all_of(context, "rings", "diameters")
         self.columns = length_columns(context, *(f"ring_{n + 1}_diameter" for n in range(len(self._rings))))
 
     def examine(self, view: PartView) -> Observation:
@@ -51,7 +51,7 @@ class RingCheck(Check):
         for number, (column, ring) in enumerate(zip(self.columns, self._rings, strict=True), 1):
             low, high = ring.range_px(view)
             if reading := profile.ring_between(low - SEARCH_MARGIN_PX, high + SEARCH_MARGIN_PX):
-                values[column] = in_column(reading.value, view)
+                values[column] = in_column_units(reading.value, view)
                 found = list(ring.judge(reading, view, RINGS, f"the diameter of ring {number},"))
             else:
                 found = [Finding(Verdict.FAIL, RINGS, f"ring {number} was not found near its limits")]

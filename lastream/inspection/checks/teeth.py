@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from lastream.inspection.appearance.training import exercise_appearance
 from lastream.inspection.check import Check, CheckContext, PartView
 from lastream.inspection.checks.holes import FEATURE
-from lastream.inspection.lengths import Length, LengthSettings, in_column, length_columns
+from lastream.inspection.lengths import LengthLimits, LengthSettings, in_column_units, length_columns
 from lastream.inspection.limits import Limits
 from lastream.measurement.teeth import LEAST_TEETH, find_teeth
 from lastream.values.geometry import circle_points
@@ -46,8 +46,8 @@ class ToothCheck(Check):
     def __init__(self, context: CheckContext) -> None:
         exercise_appearance()  # `PartView.pose` uses those kernels
         self._count = context.recipe["teeth"].count
-        self._limits = [Length.all_of(context, "teeth", name) for name in CIRCLES]
-        self._defect = Length.all_of(context, "teeth", "defect")
+        self._limits = [LengthLimits.all_of(context, "teeth", name) for name in CIRCLES]
+        self._defect = LengthLimits.all_of(context, "teeth", "defect")
         self.columns = ("tooth_count", *length_columns(context, *CIRCLES, "tooth_defect"))
 
     def examine(self, view: PartView) -> Observation:
@@ -60,7 +60,9 @@ class ToothCheck(Check):
             detail = f"it has {teeth.present} teeth at {teeth.pitches} pitches, and should have {self._count}"
             findings.append(Finding(Verdict.FAIL, TEETH, detail))
         lengths = teeth.tip_diameter, teeth.root_diameter, teeth.defect
-        values |= {name: in_column(each.value, view) for name, each in zip(self.columns[1:], lengths, strict=True)}
+        values |= {
+            name: in_column_units(each.value, view) for name, each in zip(self.columns[1:], lengths, strict=True)
+        }
         for name, limited in zip(CIRCLES, self._limits, strict=True):
             for each in limited:
                 findings += each.judge_range(*teeth.extremes(name), view, TEETH, name.replace("_", " "))

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from lastream import __version__
 from lastream.config import Config, load_config
 from lastream.config.job import Job
-from lastream.config.links import PlantSettings
+from lastream.config.links import OutputsSettings
 from lastream.config.sections import StorageSettings
 from lastream.inspection.check_loading import NamedChecks
 from lastream.kernels.loading import kernel_groups
@@ -128,7 +128,7 @@ def _recording(
 
 def _settings(config: Config, checks: NamedChecks) -> BatchSettings:
     """Prepare a job for a batch, which sends no old parts to the plant and deletes nothing to meet a quota."""
-    offline_config = config.model_copy(update={"outputs": PlantSettings(), "storage": StorageSettings()})
+    offline_config = config.model_copy(update={"outputs": OutputsSettings(), "storage": StorageSettings()})
     job = Job(offline_config, checks.load())
     job.require_grades()
     checks_id = job.id if job.own_checks else ""

@@ -54,7 +54,7 @@ class MqttOutput(Announcer, Link[PartReport | TriggerReport]):
         self._access = load_access(settings)
         self._broker_name = "The MQTT broker at {} port {}".format(*settings.address)
         self._backlog = _Backlog(settings.backlog_parts)
-        self._tally = Tally.empty(judging=True).going_on_as(context.job.tally)
+        self._tally = Tally.empty(judging=True).continued_for(context.job.empty_tally)
         self._connection_error: str | None = None
         self._logged_messages: set[str] = set()  # the messages that were logged in this outage
         self._stop = threading.Event()

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field, field_validator, model_validator
 
 from lastream.imaging.template import Match, best_match
-from lastream.sources.images import Picture
+from lastream.sources.job_pictures import Picture
 from lastream.values.errors import ConfigError
 from lastream.values.frame import grey_levels
 from lastream.values.notices import Notice

@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from lastream.imaging.histogram import histogram, histogram_distance, histogram_features
-from lastream.sources.images import Picture, read_configured_image
+from lastream.sources.job_pictures import Picture, read_configured_image
 from lastream.values.errors import ConfigError
 from lastream.values.frame import Frame, grey_levels, in_native_order, white_level_of
 from lastream.values.notices import Notice

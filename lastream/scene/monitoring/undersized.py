@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from lastream.detection.rim import LEAST_RADIUS
-from lastream.tracking.counter import ALARM_FRAMES, FAULT
+from lastream.tracking.counter import ALARM_FRAMES, TRACKING_FAULT
 from lastream.values.notices import NoticeBoard
 from lastream.values.part import PartInView
 
@@ -33,13 +33,13 @@ class UndersizedWatch:
                 if self._frames > 1:  # the first frame only shows which places are taken already
                     self._radii.append(radius)
         if len(self._radii) >= PLACES_TO_WARN:
-            self._board.warn("parts too small", _advice(self._radii, "pass"), FAULT, ALARM_FRAMES)
+            self._board.warn("parts too small", _advice(self._radii, "pass"), TRACKING_FAULT, ALARM_FRAMES)
             self._places.clear()
             self._radii.clear()
             self._frames = 0
 
 
-def check_picture(undersized: np.ndarray, parts: list[PartInView], board: NoticeBoard) -> None:
+def warn_of_undersized(undersized: np.ndarray, parts: list[PartInView], board: NoticeBoard) -> None:
     """Give the same warning for a single picture, if the small circles that lie on no part outnumber the parts."""
     loose = [
         radius

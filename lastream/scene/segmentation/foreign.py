@@ -8,7 +8,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from lastream.detection.detections import DETECTION, Detection, Detections, as_row, outlined
+from lastream.detection.detections import DETECTION, Detection, Detections, as_row, outline_detection
 from lastream.scene.segmentation.background import Background, Difference
 from lastream.scene.segmentation.blobs import Blob, Box, CellFrame, above, drop_stains, find_blobs, is_faint, mask_of
 from lastream.scene.segmentation.containers import SortedBlobs, attach, find_containers
@@ -43,19 +43,19 @@ RIDE_RADII = 4.0  # of the part: whatever has travelled this far rides the belt
 LEARNING_FRAMES = 4  # the background learns from one frame in this many
 
 
-class Wanted(NamedTuple):
+class ObjectCriteria(NamedTuple):
     """What a job says about the objects to look for."""
 
     diameters_px: tuple[float, float] | None = None  # a good part's least and greatest
-    least_px: float | None = None  # the size of the smallest object
-    least_contrast: float | None = None  # the threshold, if it is not to adapt
+    min_size_px: float | None = None  # the size of the smallest object
+    min_contrast_levels: float | None = None  # the threshold, if it is not to adapt
     taught: SceneSettings | None = None
     is_circle: bool = True  # a good part is a circle
     is_stream: bool = True
     is_teaching: bool = False  # the background forgets nothing, as it is to be stored
 
 
-class Sighting(NamedTuple):
+class DetectedFrame(NamedTuple):
     """One frame, and what the detector and the tracker know of it."""
 
     image: np.ndarray
@@ -68,7 +68,7 @@ class Sighting(NamedTuple):
 class ForeignFinder:
     """Segments frames of one size. `shown` masks the pixels that show the scene, if rectification has added others."""
 
-    def __init__(self, grid: Grid, wanted: Wanted, shown: np.ndarray | None) -> None:
+    def __init__(self, grid: Grid, wanted: ObjectCriteria, shown: np.ndarray | None) -> None:
         self._grid = grid
         self._wanted = wanted
         self._shown = None if shown is None else above(grid.reduce(shown)[0], 254)
@@ -76,9 +76,9 @@ class ForeignFinder:
         self.part_px = math.sqrt(math.prod(wanted.diameters_px)) if wanted.diameters_px else 0.0
         self._part_contrast: float | None = None
         self._lag_cells = 0j  # the fraction of a cell by which the background has yet to move
-        self.start_afresh(None)
+        self.restart_with_belt_mask(None)
 
-    def start_afresh(self, beside: np.ndarray | None) -> None:
+    def restart_with_belt_mask(self, beside: np.ndarray | None) -> None:
         """Forget the background. `beside` masks the pixels that are known not to be belt."""
         self._beside = None if beside is None else above(self._grid.reduce(beside)[0], 0)
         self.forget_background()
@@ -95,7 +95,7 @@ class ForeignFinder:
             self.forget_background()
         return self.background is not None
 
-    def find(self, seen: Sighting, plain: PlainFrame, rounds: Detections) -> Detections:
+    def find(self, seen: DetectedFrame, plain: PlainFrame, rounds: Detections) -> Detections:
         """Return all the objects. `rounds` are those that the frame's circles make, without the belt's holes."""
         grid, predictions = self._grid, seen.predictions
         by_model = self._update_part_size(seen.model, rounds)
@@ -168,10 +168,10 @@ class ForeignFinder:
         adaptive = max(min(USUAL_CONTRAST, share_of_part), MIN_CONTRAST, NOISE_SIGMAS * background.noise)
         min_part_px = wanted.diameters_px[0] if wanted.diameters_px else 2 * self._radius_px
         return RimCriteria(
-            threshold=float(wanted.least_contrast or adaptive),
+            threshold=float(wanted.min_contrast_levels or adaptive),
             deepest_shadow=float(min(SHADOW_DEPTH * background.belt_level, 2 * share_of_part)),
             part_px=self.part_px,
-            min_object_px=float(wanted.least_px or MIN_OBJECT_SHARE * min_part_px),
+            min_object_px=float(wanted.min_size_px or MIN_OBJECT_SHARE * min_part_px),
             by_model=by_model,
             is_circle=wanted.is_circle,
             knows_scene=wanted.is_stream or wanted.taught is not None,
@@ -274,4 +274,4 @@ def _as_detection(blob: Blob, circles: Sequence[Circle], discs: Sequence[Circle]
         positions = np.concatenate([complex(disc.x, disc.y) + disc.radius * RING for disc in protruding])
         whole = np.concatenate([outline, positions.astype(np.complex64).view(np.float32).reshape(-1, 2)])
         outline = cv2.convexHull(whole).reshape(-1, 2)
-    return outlined(outline, circles, blob.is_cut, faint)
+    return outline_detection(outline, circles, blob.is_cut, faint)

@@ -11,7 +11,7 @@ from lastream.detection.detections import Detections
 from lastream.detection.ellipse import length
 from lastream.detection.rim import CIRCLE_OVALITY, CLEAN_SHARE
 from lastream.detection.tones import fits_model, radius_at
-from lastream.imaging.ranks import ranked
+from lastream.imaging.ranks import value_at_rank
 from lastream.kernels.jit import Record, inline, int64, kernel, step, uint64
 from lastream.kernels.simd import LANES, Vector, bits, count_bits, first_bit, full, load, ramp, where
 from lastream.scene.segmentation.background import Difference
@@ -139,7 +139,7 @@ def _contrast_inside(planes: Difference, circle: np.ndarray) -> Vector:
     inside = ring_of(planes.contrast, circle, INSIDE_CELLS)
     if planes.erased.size:
         unknown = ring_of(planes.erased, circle, INSIDE_CELLS) > 0
-        middle = ranked(where(unknown, 0, inside), (count_bits(bits(unknown)) + RING_CELLS - 1) // 2)
+        middle = value_at_rank(where(unknown, 0, inside), (count_bits(bits(unknown)) + RING_CELLS - 1) // 2)
         inside = where(unknown, middle, inside)
     return inside
 
@@ -304,5 +304,5 @@ def _is_marking(rows: np.ndarray, kinds: np.ndarray, row: Record) -> bool:
 def _read_sides(planes: Difference, cells: np.ndarray, sides: np.ndarray) -> None:
     """For each rim, fill in the upper quartile of the contrast inside it, and the lowest eighth of that outside."""
     for n in range(len(cells)):
-        sides[n, 0] = ranked(_contrast_inside(planes, cells[n]), int64(RING_CELLS * 3 // 4))
-        sides[n, 1] = ranked(ring_of(planes.contrast, cells[n], OUTSIDE_CELLS), int64(RING_CELLS // 8))
+        sides[n, 0] = value_at_rank(_contrast_inside(planes, cells[n]), int64(RING_CELLS * 3 // 4))
+        sides[n, 1] = value_at_rank(ring_of(planes.contrast, cells[n], OUTSIDE_CELLS), int64(RING_CELLS // 8))

@@ -21,7 +21,7 @@ class ObjectSettings(Settings):
             raise ValueError("give min_size_px or min_size_mm, not both")
         return self
 
-    def least_px(self, mm_per_px: float | None) -> float | None:
+    def min_size_in_px(self, mm_per_px: float | None) -> float | None:
         """Return the minimum size in pixels, if one is set. Raises ConfigError for millimetres with no scale."""
         if self.min_size_mm is None:
             return self.min_size_px

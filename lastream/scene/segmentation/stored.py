@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 
 from lastream.scene.segmentation.background import Ranges
 from lastream.scene.segmentation.rims import USUAL_CONTRAST
-from lastream.scene.segmentation.surround import SIDE
+from lastream.scene.segmentation.surround import SURROUND_SIDE
 from lastream.values.settings import Settings
 
 MAX_TILES = 5000  # the cells are merged into at most about this many tiles
@@ -63,7 +63,7 @@ class SceneSettings(Settings):
     def _is_intact(self) -> Self:
         try:
             has_whole_planes = len(_decoded(self.ranges)) % (2 * self.planes) == 0
-            is_intact = has_whole_planes and self.surround_mask.shape == (SIDE, SIDE)
+            is_intact = has_whole_planes and self.surround_mask.shape == (SURROUND_SIDE, SURROUND_SIDE)
         except (ValueError, cv2.error):
             is_intact = False
         if not is_intact:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from lastream.detection.detections import Detections, centring_px
+from lastream.detection.detections import Detections, max_centre_offset_px
 from lastream.scene.segmentation.grid import Grid, square
 from lastream.scene.segmentation.pattern import ERASED, EXACT, EXPECTED, SHOWN, BeltPattern, PatternMarks, median_level
 from lastream.scene.segmentation.repeats import Repeats
@@ -188,7 +188,7 @@ def _find_holes(frame: BeltFrame, states: np.ndarray) -> list[bool]:
     # A part's only bore may be no wider than a mark, and lie just over one.
     positions = cells[:, 0] + 1j * cells[:, 1]
     part_positions, part_radii = frame.parts[:, 0] + 1j * frame.parts[:, 1], frame.parts[:, 2]
-    centring_cells = centring_px(0) / grid.cell_px
+    centring_cells = max_centre_offset_px(0) / grid.cell_px
     parts, bores = close_indices(part_positions, centring_cells + 0.1 * part_radii, positions)
     is_centred = np.abs(positions[bores] - part_positions[parts]) <= centring_cells + 0.1 * radii[bores]
     is_bore = is_centred & (radii[bores] < 0.9 * part_radii[parts])

@@ -7,11 +7,11 @@ from lastream.kernels.jit import int64, kernel
 from lastream.scene.segmentation.grid import square
 from lastream.scene.segmentation.polygons import fill_polygon
 
-SIDE = 41  # of the map round a part, in its own cells
+SURROUND_SIDE = 41  # of the map round a part, in its own cells
 CELLS_TO_A_RADIUS = 5
 PARTS_KEPT = 12  # the latest, whose maps vote
 MIN_PARTS = 3
-_PLACES = (np.arange(SIDE) - SIDE // 2) / CELLS_TO_A_RADIUS  # of the map's rows and columns, in radii
+_PLACES = (np.arange(SURROUND_SIDE) - SURROUND_SIDE // 2) / CELLS_TO_A_RADIUS  # of the map's rows and columns, in radii
 _POSITIONS = _PLACES + 1j * _PLACES[:, None]
 
 
@@ -19,7 +19,7 @@ class Surround:
     """A map of what surrounds a part. `taught` is a `mask` from an earlier run, and parts are circles in cells."""
 
     def __init__(self, taught: np.ndarray | None = None) -> None:
-        self._taught = np.zeros((SIDE, SIDE), np.uint8) if taught is None else taught
+        self._taught = np.zeros((SURROUND_SIDE, SURROUND_SIDE), np.uint8) if taught is None else taught
         self._maps: dict[int, np.ndarray] = {}  # for each of the latest parts: where something has lain against it
         self._set_mask(self._taught)
 
@@ -27,15 +27,17 @@ class Surround:
         """Add one view of the part with this track key. `unexplained` masks what is neither background nor a part."""
         x, y, radius, real, imaginary = part.tolist()
         scale = radius / CELLS_TO_A_RADIUS
-        matrix = np.array([[scale, 0, x - scale * (SIDE // 2)], [0, scale, y - scale * (SIDE // 2)]])
-        seen = cv2.warpAffine(unexplained, matrix, (SIDE, SIDE), flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP)
-        own = self._maps.setdefault(key, np.zeros((SIDE, SIDE), bool))
+        matrix = np.array([[scale, 0, x - scale * (SURROUND_SIDE // 2)], [0, scale, y - scale * (SURROUND_SIDE // 2)]])
+        seen = cv2.warpAffine(
+            unexplained, matrix, (SURROUND_SIDE, SURROUND_SIDE), flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        )
+        own = self._maps.setdefault(key, np.zeros((SURROUND_SIDE, SURROUND_SIDE), bool))
         if cv2.countNonZero(seen):
             own |= _against_part(seen, complex(real, imaginary) / radius, 2 / radius)
         if len(self._maps) > PARTS_KEPT:
             del self._maps[next(iter(self._maps))]
         if len(self._maps) >= MIN_PARTS and (self.mask.any() or own.any()):
-            is_usual = 2 * sum(self._maps.values(), np.zeros((SIDE, SIDE), int)) > len(self._maps)
+            is_usual = 2 * sum(self._maps.values(), np.zeros((SURROUND_SIDE, SURROUND_SIDE), int)) > len(self._maps)
             self._set_mask(cv2.max(cv2.dilate(is_usual.view(np.uint8), square(3)), self._taught))
 
     def paint(self, mask: np.ndarray, parts: np.ndarray, level: int) -> None:

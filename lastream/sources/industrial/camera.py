@@ -74,7 +74,7 @@ class IndustrialSource(Source):
                 if self.triggered:
                     self._test_stream()
                 self._started = True
-                self.answered_s = time.perf_counter()
+                self.last_answer_s = time.perf_counter()
             return self._next_whole_frame()
         except SourceError as error:
             raise SourceError(f"{self.name} is lost: {error}.") from None
@@ -179,7 +179,7 @@ class IndustrialSource(Source):
         """Throw pictures away until the camera is quiet, and return how many there were."""
         for count in range(MAX_STRAY_PICTURES):
             wait_s = self._picture_wait_s if count else first_wait_s
-            if self.unwanted or not self._device.grab(wait_s):
+            if self.is_cancelled or not self._device.grab(wait_s):
                 return count
         raise SourceError(NEVER_QUIET)
 
@@ -236,7 +236,7 @@ class IndustrialSource(Source):
                 numbering.tick(grab.frame_id, grab.stamp_s, arrived_ns / 1e9)
                 return Frame(image, numbering.index, numbering.time_s, arrived_ns, white_level=self.white_level)
             numbering.incomplete += 1
-            if self._shutter and self.triggered and not self.unwanted:
+            if self._shutter and self.triggered and not self.is_cancelled:
                 self._shutter.miss("its picture came incomplete")
         raise SourceError("it sends only incomplete frames. Check the cable and the packet size, or lower the rate")
 
@@ -248,12 +248,12 @@ class IndustrialSource(Source):
         waiting_since_s = presence_checked_s = time.perf_counter()
         timeout_s = 2 * max(self.settings.open_timeout_s, self.settings.stall_timeout_s, 3 / self.fps)
         expects_frame = not self.triggered
-        while not self.unwanted:
+        while not self.is_cancelled:
             self.apply_exposure_change()
             if self._shutter and self.on_request and not expects_frame:
                 expects_frame = self._trigger_on_request(self._shutter)
                 if expects_frame:
-                    waiting_since_s = presence_checked_s = self.answered_s = time.perf_counter()
+                    waiting_since_s = presence_checked_s = self.last_answer_s = time.perf_counter()
                     timeout_s = max(self.settings.stall_timeout_s, 3 / self.fps)
             else:
                 wait_s = self._send_due_trigger()
@@ -262,7 +262,7 @@ class IndustrialSource(Source):
             now_s = time.perf_counter()
             if now_s - presence_checked_s > PRESENCE_CHECK_S:
                 self._device.check_present()
-                self.answered_s = presence_checked_s = now_s
+                self.last_answer_s = presence_checked_s = now_s
             if expects_frame and now_s - waiting_since_s > timeout_s:
                 raise SourceError(f"it has given no frame for {timeout_s:g} s")
         return None

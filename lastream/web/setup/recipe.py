@@ -17,7 +17,7 @@ import yaml
 from lastream.config.document import Document
 from lastream.config.editing import comments_in, entry_text, with_entry, with_key, with_section
 from lastream.config.version import KeyPath
-from lastream.inspection.recipe import LIKE_PRODUCT, Recipe
+from lastream.inspection.recipe import MAX_PRODUCT_SIZE_ERROR, Recipe
 from lastream.teaching.job_file import recipe_section
 from lastream.teaching.learning import TeachingResult
 from lastream.teaching.products import TeachingResults
@@ -70,7 +70,11 @@ def with_old_product_names(results: TeachingResults, old: Recipe | None) -> tupl
     new_name_by_old: dict[str, str] = {}
     new_name_by_taught: dict[str, str] = {}
     for mismatch, old_name, taught_name in sorted(pairs):
-        if mismatch <= LIKE_PRODUCT and old_name not in new_name_by_old and taught_name not in new_name_by_taught:
+        if (
+            mismatch <= MAX_PRODUCT_SIZE_ERROR
+            and old_name not in new_name_by_old
+            and taught_name not in new_name_by_taught
+        ):
             keeps_name = old_name and not _is_in_another_unit(old_name, taught_name)
             new_name = old_name if keeps_name else taught_name
             new_name_by_old[old_name] = new_name

@@ -18,7 +18,7 @@ from lastream.teaching.samples import (
     SAME_MOMENT_FRAMES,
     SAME_PLACE_DIAMETERS,
     Sample,
-    Samples,
+    SampleCollector,
     gather_stills,
 )
 from lastream.teaching.trial import try_on_stills
@@ -135,7 +135,7 @@ class TeachingState:
     def show_bad(self) -> None:
         """Collect bad parts from the belt, add them to the gallery as struck out, and learn again."""
         self._require_good_parts()
-        collected = Samples(self._shown_config, LIVE_BAD_PARTS)
+        collected = SampleCollector(self._shown_config, LIVE_BAD_PARTS)
         self._collect_from_belt(collected)
         self.samples = self.samples + collected.samples
         self.struck = self.struck | set(collected.samples)
@@ -224,12 +224,12 @@ class TeachingState:
 
     def _from_belt(self, config: Config) -> tuple[list[Sample], Config]:
         wanted = LIVE_PARTS if self._player.feed.is_live else MAX_KEPT_VIEWS
-        collected = Samples(config, wanted, all_objects=self.judges)
+        collected = SampleCollector(config, wanted, all_objects=self.judges)
         pipeline = self._collect_from_belt(collected)
         models = {"part_model": None if self.several else pipeline.part_model, "scene": pipeline.scene_model}
         return collected.samples, config.model_copy(update=models)
 
-    def _collect_from_belt(self, collected: Samples) -> Pipeline:
+    def _collect_from_belt(self, collected: SampleCollector) -> Pipeline:
         """Play the feed until there are enough samples, and return the pipeline that it ran through."""
         pipeline = Pipeline(collected.job)
         for part in self._player.parts(pipeline, lambda: collected.has_enough):

@@ -49,7 +49,7 @@ class JobTrial:
 
 def try_job(job: Job, player: Player, teaching: TeachingState, is_brief: bool) -> JobTrial:
     """Run the job on the feed. Raises LastreamError if it cannot start on these pictures, or if the camera fails."""
-    trial = JobTrial(job.id, player.is_stills, job.tally)
+    trial = JobTrial(job.id, player.is_stills, job.empty_tally)
     try:
         if not (job.is_triggered or player.is_stills):
             job.require_streams()

@@ -5,7 +5,7 @@ import pytest
 
 from lastream.config import parse_config
 from lastream.config.job import Job
-from lastream.config.links import PlantSettings
+from lastream.config.links import OutputsSettings
 from lastream.inspection.columns import part_columns
 from lastream.outputs import output
 from lastream.outputs.controls import Controls
@@ -29,7 +29,7 @@ class FakeStation:
         self.events = []
         self.health.running = True
         self.health._awake_s = float("inf")  # never stuck
-        (settings,) = PlantSettings(**outputs).links.values()
+        (settings,) = OutputsSettings(**outputs).links.values()
         self.output = open_link(settings, context)
         self.worker = Worker(self.output, self.events.append, hold_source=True)
         self.output.begin(folder / "run")

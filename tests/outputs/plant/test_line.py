@@ -10,7 +10,15 @@ import pytest
 from lastream.config import Config, load_config
 from lastream.values.errors import ConfigError
 from lastream.values.verdict import Reason
-from tests.peers import Mbpoll, free_port, listens, modbus_client, needs_modbus, needs_plant, told_the_plant
+from tests.peers import (
+    Mbpoll,
+    free_port,
+    listens,
+    modbus_client,
+    needs_modbus,
+    needs_plant,
+    run_one_part_with_plc_and_broker,
+)
 from tests.runs import manifest, sim, table, wait_until
 
 pytestmark = pytest.mark.slow
@@ -210,7 +218,7 @@ def test_a_certificate_is_found_beside_the_configuration(job, tmp_path):
 @needs_plant
 def test_the_reason_of_a_python_check_is_code_24_for_the_plc_and_its_word_for_the_broker(tmp_path):
     one_part = sim(paced=False, frames=75, parts_in_view=1, end_empty=True)
-    words, part, status = told_the_plant(tmp_path, one_part, Config(), [lambda view: "404"])
+    words, part, status = run_one_part_with_plc_and_broker(tmp_path, one_part, Config(), [lambda view: "404"])
     assert words[12:18] == [2, 2, 24, 1, 1 << 7, 0]  # crossed but not accepted, FAIL, the code, recipe 1, and bit 23
     assert words[40:48] == [0, 1, 0, 0, 0, 1, 0, 0]  # counted, PASS, FAIL and UNKNOWN
     assert (part["verdict"], part["reasons"], part["crop"]) == ("FAIL", "404", "rejects/000001-FAIL-404.png")

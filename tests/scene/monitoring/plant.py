@@ -8,7 +8,7 @@ import numpy as np
 
 from lastream.pipeline import Pipeline
 from lastream.simulation.belt import Belt, BeltSettings
-from lastream.sources.images import Picture
+from lastream.sources.job_pictures import Picture
 from lastream.values.frame import Frame
 
 WIDTH, HEIGHT = 480, 320

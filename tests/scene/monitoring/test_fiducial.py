@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from lastream.config import parse_config
-from lastream.sources.images import Picture
+from lastream.sources.job_pictures import Picture
 from lastream.values.errors import ConfigError
 from tests.scene.monitoring.plant import MARK_AT, RECIPE, Plant, kinds, run
 

@@ -7,7 +7,7 @@ import pytest
 
 from lastream.imaging.planes import PlaneMaker
 from lastream.imaging.pyramid import PyramidMaker
-from lastream.imaging.ranks import quantile, ranked
+from lastream.imaging.ranks import quantile, value_at_rank
 from lastream.kernels.simd import load
 from lastream.scene.segmentation import pattern
 from lastream.scene.segmentation.background import Background
@@ -98,7 +98,7 @@ def test_the_median_of_bytes_is_numpys(count):
 
 @numba.njit
 def both_quantiles(values, count, share):
-    return ranked(load(values, 0, 32), int(share * 32)), quantile(values, count, share)
+    return value_at_rank(load(values, 0, 32), int(share * 32)), quantile(values, count, share)
 
 
 @pytest.mark.parametrize("share", [0, 0.1, 0.5, 0.99])

@@ -24,7 +24,7 @@ def tilted(tilt_deg, **more):
     sizes = {"width_px": 640, "height_px": 400, "min_diameter_px": 60, "max_diameter_px": 60}
     settings = BeltSettings(**sizes, tilt_deg=tilt_deg, camera_distance_mm=170, **more)
     corners = WINDOW.points(0, 1)
-    on_belt_mm = np.array([Projection(settings).on_top(*corner) for corner in corners]) * settings.mm_per_px
+    on_belt_mm = np.array([Projection(settings).pixel_to_top_face(*corner) for corner in corners]) * settings.mm_per_px
     return Belt(settings), CameraModel(
         width_px=640, height_px=400, to_plane=cv2.findHomography(corners, on_belt_mm)[0].tolist()
     )

@@ -10,7 +10,7 @@ from lastream.detection.detections import group_circles
 from lastream.kernels import jit
 from lastream.pipeline import Pipeline
 from lastream.scene.model import NO_MODEL, NO_PREDICTIONS, SceneModel
-from lastream.scene.segmentation.foreign import Sighting, Wanted
+from lastream.scene.segmentation.foreign import DetectedFrame, ObjectCriteria
 from lastream.scene.segmentation.grid import Grid
 from lastream.scene.segmentation.surface import BeltSurface
 from lastream.simulation.belt import Belt, BeltSettings
@@ -177,8 +177,8 @@ def test_an_oval_is_a_disc_of_its_own_shape(oval):
     assert painted.sum() < 1.25 * inside.sum()
     beside = complex(200, 150) + 1j * np.sqrt(oval / abs(oval) + 0j) * 47  # within the circle round it
     cv2.circle(image, (round(beside.real), round(beside.imag)), 8, 200, -1)
-    seen = Sighting(image, 255, NO_MODEL, NO_PREDICTIONS, 0j)
-    found = SceneModel((480, 320), Wanted((80, 80))).objects(seen, [rim], group_circles([rim]))
+    seen = DetectedFrame(image, 255, NO_MODEL, NO_PREDICTIONS, 0j)
+    found = SceneModel((480, 320), ObjectCriteria((80, 80))).objects(seen, [rim], group_circles([rim]))
     assert sorted(obj.outline is None for obj in found.objects) == [False, True]
 
 

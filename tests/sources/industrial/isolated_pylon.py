@@ -112,7 +112,7 @@ def test_a_triggered_camera_may_be_silent_but_not_gone():
 def test_stopping_lets_go_of_a_camera_that_waits_for_a_trigger():
     source = camera("pylon:", trigger="Line1")
     with captured(source):
-        wait_until(lambda: source.answered_s)
+        wait_until(lambda: source.last_answer_s)
     wait_until(lambda: not source._device._camera.IsPylonDeviceAttached())
 
 

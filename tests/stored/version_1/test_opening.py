@@ -12,7 +12,7 @@ import lastream
 from lastream.config import load_config
 from lastream.outputs.table_reader import read_table
 from tests.offline.batch.archive import video
-from tests.peers import needs_plant, told_the_plant
+from tests.peers import needs_plant, run_one_part_with_plc_and_broker
 from tests.runs import table
 from tests.scenes import canvas, expose, paint, ring
 
@@ -73,7 +73,9 @@ def types(value):
 
 @needs_plant
 def test_the_same_part_gives_the_same_registers_and_mqtt_fields(tmp_path):
-    words, part, status = told_the_plant(tmp_path, "sim:paced=false", load_config(HERE / "plant.yaml"))
+    words, part, status = run_one_part_with_plc_and_broker(
+        tmp_path, "sim:paced=false", load_config(HERE / "plant.yaml")
+    )
     added = {key for key in part if key.startswith("concentricity_") or "_least_" in key or "_greatest_" in key}
     added |= {"job_id", "lot", "shift_check", "x_mm", "y_mm"}
     part = {key: value for key, value in part.items() if key not in added}
