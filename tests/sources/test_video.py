@@ -8,7 +8,7 @@ import pytest
 from lastream import detect
 from lastream.sources import open_source
 from lastream.values.errors import SourceError
-from tests.filesystem import NO_SUCH_FILE, system_words
+from tests.filesystem import NO_SUCH_FILE, os_error_message
 from tests.scenes import assert_found, canvas, disc, expose, paint
 
 pytestmark = pytest.mark.slow
@@ -217,7 +217,7 @@ def test_unreadable_videos_name_the_cause(tmp_path, ffmpeg):
 
 
 def test_an_empty_name_is_not_the_current_folder():
-    with pytest.raises(SourceError, match=system_words(os.stat, path="")):
+    with pytest.raises(SourceError, match=os_error_message(os.stat, path="")):
         open_source("")
 
 
