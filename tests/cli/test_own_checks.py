@@ -16,6 +16,7 @@ from lastream.outputs.output import RecipeChange
 from lastream.station.run import RunOptions
 from tests.manual import examples, run_examples
 from tests.offline.batch.archive import statuses, tables, video
+from tests.peers import needs
 from tests.runs import manifest, sim, table
 from tests.test_python_interface import still
 
@@ -160,6 +161,7 @@ def test_a_replay_compares_measurements_and_says_how_its_checks_differ(cli):
     assert "did not have the Python checks other. The source of bright, size has changed" in err
 
 
+@needs(modules=["jinja2", "matplotlib", "pandas"])
 def test_no_job_version_or_run_folder_loads_code(cli):
     record_run(BRIGHT)
     names = ["trap.py:check", "trap:check", f"{Path('trap.py').absolute()}:check"]

@@ -14,9 +14,9 @@ from lastream.config.job import Job
 from lastream.inspection.own_check import MOST_MEASUREMENTS
 from lastream.outputs.output import PartReport
 from lastream.outputs.own_checks import MeasuredPartsTable
-from lastream.outputs.plant.mqtt import part_payload
 from lastream.outputs.run_tables import PartRows
 from lastream.outputs.table_reader import read_table
+from tests.peers import needs
 from tests.runs import manifest, sim, table
 from tests.test_python_interface import still
 
@@ -140,12 +140,16 @@ def test_checks_add_to_the_job_id():
     assert judged(by_id).job_id == ids[0]
 
 
+@needs(modules=["paho"])
 def test_mqtt_gets_measurements_as_numbers():
+    from lastream.outputs.plant.mqtt import part_payload
+
     part = judged(answering({"spots": 3, "tiny": 1e-9}, ["unused"]))
     payload = json.loads(part_payload(PartReport(part, 0), PartRows(part.columns)))
     assert (payload["spots"], payload["tiny"], payload["unused"]) == (3, 1e-9, None)
 
 
+@needs(modules=["jinja2", "matplotlib", "pandas"])
 def test_a_name_that_comes_after_the_header_is_kept_told_and_reported(cli):
     parts, events = [], []
     lastream.run(BELT, checks=[by_id], on_part=parts.append, on_event=events.append, out="out")

@@ -9,7 +9,6 @@ import pytest
 
 from lastream.config.links.web import WebSettings
 from lastream.outputs.output import Event
-from lastream.web.server import WebServer, application
 from tests.browser import browser, needs_browser, page  # noqa: F401
 from tests.peers import needs
 from tests.runs import sim, table, wait_until
@@ -175,6 +174,8 @@ def test_who_may_begin_a_lot_a_check_and_the_set_up(open_line, monkeypatch, web,
 
 @needs_browser
 def test_set_up_is_confirmed_asks_for_the_secret_and_opens_on_the_same_port(page, open_line, monkeypatch, tmp_path):
+    from lastream.web.server import WebServer, application
+
     monkeypatch.setenv("LASTREAM_WEB_SECRET", SECRET)
     line = open_line(sim()).start()
     asked = []
