@@ -147,7 +147,7 @@ def describe_problem(problem: ErrorDetails) -> str:
         return f"{key} is {value}, but must hold `key: value` lines with the keys {keys}.{space}"
     if kind == "value_error":
         return f"in {key}, {problem['ctx']['error']}."
-    if kind == "bool_parsing":
+    if kind in ("bool_parsing", "bool_type"):
         return f"{key} is {value}, but should be true or false."
     # Pydantic says "Input should be a valid integer, unable to parse string as an integer".
     requirement = problem["msg"].partition(", unable to")[0].replace("valid integer", "whole number")

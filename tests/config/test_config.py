@@ -89,6 +89,7 @@ def test_a_file_from_windows_and_any_spelling_of_a_number(load, twelve):
         ("detector: {min_radius_px: 8,5}", ["unknown key detector.5", "decimal point"]),
         ("detector:\n  min_radius_px:", ["is empty", "number"]),
         ("detector: {warm_start: maybe}", ["is maybe", "true or false"]),
+        ("detector:\n  warm_start:", ["is empty", "true or false"]),
         ("detector: {min_raduis_px: 9}", ["detector.min_raduis_px", "9", "Did you mean min_radius_px", "warm_start"]),
         ("Detector: {seed: 1}", ["Did you mean detector"]),
         ("min_radius_px: 9", ["belongs under detector"]),
