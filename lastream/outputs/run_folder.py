@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
 from time import monotonic
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import AliasPath, BaseModel, Field, ValidationError
 
@@ -22,6 +22,8 @@ from lastream.values.errors import InputError, OutputError
 from lastream.values.part import Tally
 
 FORMAT_VERSION = 3  # of the folder as a whole; docs/run-folder.md says how the earlier ones differ
+Fields = TypeVar("Fields", bound=BaseModel)
+
 MANIFEST = "run.json"
 SPARE_MANIFEST = "run.new.json"  # gets the totals if another program keeps run.json open
 STILLS = "still images"  # the value of `source` in the run.json of `lastream inspect`
@@ -162,6 +164,16 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     return manifest
 
 
+def read_manifest_as(model: type[Fields], folder: Path) -> Fields:
+    """The fields of a folder's run.json that this model declares. Raises InputError."""
+    try:
+        return model.model_validate(read_manifest(folder))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        key = ".".join(map(str, problem["loc"]))
+        raise InputError(f"{folder / MANIFEST} is damaged: {key}: {problem['msg']}.") from None
+
+
 class PastRun(BaseModel):
     """The fields of an earlier run's run.json that a replay needs."""
 
@@ -193,14 +205,8 @@ class PastRun(BaseModel):
 
 def read_run(folder: Path) -> tuple[PastRun, Config]:
     """An earlier run's run.json, and the job with which it started. Raises LastreamError."""
-    origin = folder / MANIFEST
-    try:
-        past = PastRun.model_validate(read_manifest(folder))
-    except ValidationError as error:
-        problem = error.errors()[0]
-        key = ".".join(map(str, problem["loc"]))
-        raise InputError(f"{origin} is damaged: {key}: {problem['msg']}.") from None
-    return past, parse_config(past.config, str(origin))
+    past = read_manifest_as(PastRun, folder)
+    return past, parse_config(past.config, str(folder / MANIFEST))
 
 
 class DiskSync(PeriodicTask):

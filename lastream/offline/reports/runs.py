@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import AwareDatetime, BaseModel, FiniteFloat, ValidationError
+from pydantic import AwareDatetime, BaseModel, FiniteFloat
 
-from lastream.outputs.run_folder import MANIFEST, STILLS, read_manifest
+from lastream.outputs.run_folder import MANIFEST, STILLS, read_manifest_as
 from lastream.values.errors import InputError
 
 SEARCH_DEPTH = 3  # runs are looked for this many folders deep
@@ -117,12 +117,7 @@ def _run_folders(path: Path, depth: int) -> Iterator[Path]:
 
 
 def _read_run_folder(folder: Path) -> RunFolder:
-    try:
-        manifest = Manifest.model_validate(read_manifest(folder))
-    except ValidationError as error:
-        problem = error.errors()[0]
-        key = ".".join(map(str, problem["loc"]))
-        raise InputError(f"{folder / MANIFEST} is damaged: {key}: {problem['msg']}.") from None
+    manifest = read_manifest_as(Manifest, folder)
     if not (folder / "parts.csv").is_file() or not _parts_bytes(folder):
         raise InputError(f"{folder / 'parts.csv'} is missing or empty.")
     return RunFolder(folder, manifest)
