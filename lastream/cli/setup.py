@@ -23,7 +23,7 @@ def setup(
 ) -> None:
     """Set a station up in the browser: the picture, where to count, the part, its size, its limits. Then run it."""
     require_opencv()
-    from lastream.config.links.web import WebSettings
+    from lastream.config.links.web import WebSettings, web_secret
 
     for library in WebSettings.libraries:
         require(library, WebSettings.extra)
@@ -35,5 +35,6 @@ def setup(
     settings = parse_config({"outputs": {"web": {"host": host, "port": port}}}, "--host").outputs.web
     assert settings
     check_writable(job, overwrite=True, noun="job")
-    options = RunOptions(config_file=job, web_port=port, web_host=settings.host)
+    # Whoever may change the job may also command its run. With no secret, the page is served only on this machine.
+    options = RunOptions(config_file=job, web_port=port, web_host=settings.host, web_allow_commands=not web_secret())
     Operation(source, options).set_up(settings, opens_browser=not no_browser)

@@ -45,6 +45,7 @@ class RunOptions:
     batch: ResumedBatch | None = None  # for a replay: the batch that the original run resumed
     web_port: int | None = None  # overrides the job's outputs.web.port
     web_host: str | None = None
+    web_allow_commands: bool = False  # turns on the job's outputs.web.allow_commands
     jobs: JobFolder | None = None  # the folder that the run's first job came from
     lot: str | None = None  # the first lot; by default a live station continues its last
     run_id: str = field(default_factory=new_run_id)
@@ -52,7 +53,8 @@ class RunOptions:
     def plant(self, job: Job) -> OutputsSettings:
         """Return the links to open. A replay opens none of the job's, as the plant must not get the parts twice."""
         plant = job.config.outputs if self.label == "run" else OutputsSettings()
-        overrides = {key: value for key, value in (("port", self.web_port), ("host", self.web_host)) if value}
+        web_options = {"port": self.web_port, "host": self.web_host, "allow_commands": self.web_allow_commands}
+        overrides = {key: value for key, value in web_options.items() if value}
         if not overrides:
             return plant
         web = (plant.web or WebSettings()).model_copy(update=overrides)

@@ -68,6 +68,12 @@ class StationProcess:
         return errors
 
 
+class SetupProcess(StationProcess):
+    def __init__(self, spawn, **env):
+        self.port = free_port()
+        self.process = spawn("setup", BELT, "--port", self.port, "--no-browser", env=env, **OWN_CONSOLE)
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="it stands in for systemd")
 def test_an_engineer_goes_to_the_set_up_and_back_and_an_operator_cannot(spawn, tmp_path):
     job = tmp_path / "job.yaml"
@@ -143,6 +149,19 @@ def test_under_a_folder_of_jobs_the_one_in_force_is_set_up(page, spawn, tmp_path
     assert station.rows("a-2", "job") == {("2",)}
     assert station.rows("a-2", "job_id") != station.rows("a", "job_id")
     assert load_config(tmp_path / "jobs/2-large.yaml").part.outer_diameter_px.max == 56
+
+
+@pytest.mark.parametrize(("secret", "status"), [("", 200), (SECRET, 401)])
+def test_the_run_after_setup_takes_commands_from_whoever_could_use_the_set_up(spawn, tmp_path, secret, status):
+    (tmp_path / "job.yaml").write_text(JOB)
+    station = SetupProcess(spawn, **{WEB_SECRET: secret})
+    station.state()
+    assert station.request("/api/leave", {})[0] == 200
+    wait_until(lambda: b"\nlastream_ready 1" in station.request("/metrics")[1], 200)
+    assert station.request("/lot", "A-1", secret="-")[0] == status
+    assert station.request("/lot", "A-2")[0] == 200
+    assert (tmp_path / "job.yaml").read_text() == JOB
+    station.stop()
 
 
 def test_a_run_with_no_secret_has_no_set_up(spawn, tmp_path):
