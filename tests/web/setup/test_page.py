@@ -108,6 +108,9 @@ def test_a_new_job_is_set_up_revised_in_each_step_and_run_and_rejects_the_bad_pa
     page.reload()
     page.wait_for_selector("#gallery img")
     assert page.locator("#gallery img").count() > 15
+    page.set_viewport_size({"width": 1366, "height": 650})
+    assert page.evaluate("document.documentElement.scrollHeight") == 650  # only the step's panel scrolls
+    page.set_viewport_size({"width": 1440, "height": 900})
     assert not page.locator("nav .due").count()
     page.click("[href='#limits']")
     outer = chart_of(page, "outer diameter")
