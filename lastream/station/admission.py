@@ -17,7 +17,7 @@ from lastream.config.loading import is_look, load_version, named_files
 from lastream.config.revision import Revision, products_using_look, require_job_file
 from lastream.config.version import NON_VERDICT_SECTIONS, KeyPath, Version, is_version_file
 from lastream.inspection.check import CheckFunction
-from lastream.station.challenge import challenge_pictures, describe_new_escapes, new_escapes
+from lastream.station.challenge import challenge_pictures, describe_new_escapes, find_escapes, list_escapes, new_escapes
 from lastream.station.stills import Still
 from lastream.values.errors import ConfigError, InputError, LastreamError, OutputError
 
@@ -37,11 +37,12 @@ def load_and_admit(path: Path | None, warn: Warn, checks: Iterable[CheckFunction
     return job
 
 
-def admit(job: Job, path: Path, warn: Warn) -> None:
+def admit(job: Job, path: Path, warn: Warn, running: Version | None = None) -> None:
     """If the job at `path` was edited by hand, try it on its challenge set and record it as a new version.
 
-    Call this before judging with a job that was read from a file. A history that cannot be read or written is only a
-    warning, because the run folder stores the version too. Raises NewEscapeError.
+    Call this before judging with a job that was read from a file. `running` is the version that a reload replaces.
+    The job is compared with that if the history gives none. A history that cannot be read or written is only a warning,
+    because the run folder stores the version too. Raises NewEscapeError.
     """
     if is_version_file(path) or not path.is_file():  # a pipe has no folder to keep a history in
         return
@@ -51,7 +52,11 @@ def admit(job: Job, path: Path, warn: Warn) -> None:
             return
         before = history.latest()
     except LastreamError as error:
-        warn(f"Job {job.id} is not recorded in its history, and was not tried on the challenge set. {error}")
+        if running:
+            require_no_new_escape(running, job)
+        else:
+            _require_no_escape(job, why=str(error))
+        warn(f"Job {job.id} is not recorded in its history. {error}")
         return
     if before:
         try:
@@ -59,6 +64,8 @@ def admit(job: Job, path: Path, warn: Warn) -> None:
         except NewEscapeError as error:
             remedy = f"To go back: lastream history {path} --restore {before.job_id}"
             raise NewEscapeError(f"{path} has changed. {error}\n{remedy}") from None
+    elif running:
+        require_no_new_escape(running, job)
     try:
         with history.locked():
             history.record_as_found(job.version)
@@ -131,6 +138,20 @@ def require_no_new_escape(old: Version, new: Job, more_bad: Sequence[Still] = ()
         raise NewEscapeError(f"The change cannot be tried on the known bad parts. {error}") from None
     if escapes:
         raise NewEscapeError(describe_new_escapes(escapes))
+
+
+def _require_no_escape(job: Job, why: str) -> None:
+    """Raise NewEscapeError unless the job rejects its whole challenge set. `why` is the history's error."""
+    folder = job.config.challenge.bad
+    if not folder:
+        return
+    rule = "With no earlier version to compare, the job must reject all its known bad parts."
+    try:
+        escapes = find_escapes(job, challenge_pictures(Path(folder), "bad"))
+    except LastreamError as error:
+        raise NewEscapeError(f"{rule} {error}\n{why}") from None
+    if escapes:
+        raise NewEscapeError(f"{rule}\n{list_escapes(escapes)}\n{why}")
 
 
 def _commit(

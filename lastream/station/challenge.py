@@ -9,10 +9,11 @@ from lastream.config.job import Job
 from lastream.pipeline import Pipeline
 from lastream.pipeline.result import Result
 from lastream.sources.images import ImageFile, pictures_in
-from lastream.station.stills import Snapshot, Still, frame_of, inspect_still
+from lastream.station.stills import Snapshot, Still, frame_of, inspect_still, parts_to_prove
 from lastream.values.errors import InputError, SourceError
 from lastream.values.part import Part
 from lastream.values.verdict import Verdict
+from lastream.values.wording import counted
 
 MAX_LISTED_ESCAPES = 5  # escapes that are listed in the message that refuses a change
 
@@ -70,12 +71,12 @@ def escapes_in(still: Still, result: Result) -> list[Escape]:
 
 
 def why_rejected(result: Result) -> str:
-    """Return why a picture of good parts was rejected, or "" if all of it passes."""
+    """Return why a picture of good parts was rejected, or "" if it passes."""
     if result.trigger:
         return "" if result.trigger.verdict is Verdict.PASS else f"{result.trigger.verdict}, {result.trigger.detail}"
     if not result.parts:
         return "no part was found"
-    for part in result.parts:
+    for part in parts_to_prove(result):
         if part.verdict is not Verdict.PASS:
             return f"{part.verdict} at x {part.x_px:.0f}, y {part.y_px:.0f}, {part.detail}"
     return ""
@@ -124,8 +125,13 @@ def _covers(part: Part, other: Part) -> bool:
 
 
 def describe_new_escapes(escapes: Sequence[Escape]) -> str:
+    parts = counted(len(escapes), "known bad part")
+    return f"With this change {parts} would pass that did not before.\n{list_escapes(escapes)}"
+
+
+def list_escapes(escapes: Sequence[Escape]) -> str:
+    """Return a line for each of the first few escapes, for a message."""
     listed = [f"ESCAPE: {escape.text}." for escape in escapes[:MAX_LISTED_ESCAPES]]
     if len(escapes) > MAX_LISTED_ESCAPES:
         listed.append(f"And {len(escapes) - MAX_LISTED_ESCAPES:,} more.")
-    parts = "1 known bad part" if len(escapes) == 1 else f"{len(escapes):,} known bad parts"
-    return "\n".join([f"With this change {parts} would pass that did not before.", *listed])
+    return "\n".join(listed)

@@ -146,7 +146,8 @@ class Changeover:
 
     def _activate(self, job: Job, path: Path) -> None:
         self._require_fit_to_camera(job)
-        admit(job, path, self._warn_of_history)
+        is_same_job = job.number == self._job.number
+        admit(job, path, self._warn_of_history, running=self._job.version if is_same_job else None)
         if self._is_recipe_change_enough(job):
             self._station.change_recipe(job)
         else:

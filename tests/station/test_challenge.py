@@ -76,6 +76,16 @@ def test_a_bad_picture_that_is_empty_or_unreadable_proves_nothing(cli, tmp_path,
     assert (status, "no part was found in 0000.png" in out, "UNJUDGED" in out, "0 of 2" in out) == (1, 1, 1, 1)
 
 
+@pytest.mark.parametrize(
+    ("radii", "mode", "status"),
+    [((40, 40), "line", 0), ((40, 36), "line", 1), ((40,), "line", 1), ((40, 40), "triggered", 1)],
+)
+def test_a_part_that_the_border_cuts_does_not_fail_a_good_picture_of_a_belt(cli, tmp_path, job, radii, mode, status):
+    saved(tmp_path / "cut", [nest(*radii, x=10)])
+    job.write_text(SOUND + f"counting: {{mode: {mode}}}")
+    assert cli("verify", job, "--good", "cut").status == status
+
+
 def test_a_triggered_picture_is_judged_as_a_whole(cli, tmp_path, job):
     saved(tmp_path / "packs", [nest(40, 36), nest(40), nest()])
     assert cli("verify", job, "--bad", "packs").status == 1
@@ -155,6 +165,33 @@ def test_a_restore_that_fails_at_any_step_does_not_let_a_refused_edit_in(tmp_pat
         if next(renames) <= failing:
             break
     assert failing > 3
+
+
+def damage_history(job):
+    (History(job).folder / "history.json").write_text("{")
+
+
+def test_with_a_damaged_history_a_job_starts_only_if_it_rejects_its_challenge_set(tmp_path, kept):
+    damage_history(kept)
+    warnings = []
+    load_and_admit(kept, warnings.append)
+    assert "history.json is damaged" in warnings[0]
+    loosen(kept)
+    with pytest.raises(NewEscapeError, match=r"0000\.png passes.*\n.*history\.json is damaged"):
+        load_and_admit(kept, pytest.fail)
+    shutil.rmtree(tmp_path / "bad")
+    with pytest.raises(NewEscapeError, match="bad parts cannot be read"):
+        load_and_admit(kept, pytest.fail)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("lose_history", [damage_history, lambda job: shutil.rmtree(History(job).folder)])
+def test_with_no_history_a_reload_is_compared_with_the_running_version(tmp_path, kept, lose_history):
+    with running(open_source(BELT), kept, tmp_path / "run", config_file=kept) as run:
+        lose_history(kept)
+        kept.write_text(LOOSE)  # it drops the challenge set too
+        answer = run.controls.reload().result(timeout=60)
+    assert "0000.png passes" in answer.refusal
 
 
 def test_a_restore_that_makes_an_escape_is_refused(cli, job):

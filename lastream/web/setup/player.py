@@ -6,6 +6,7 @@ from contextlib import closing
 
 from lastream.pipeline import Pipeline
 from lastream.pipeline.result import Result
+from lastream.station.stills import parts_to_prove
 from lastream.values.frame import Frame
 from lastream.values.part import Part
 from lastream.web.setup.draft import Draft
@@ -53,7 +54,7 @@ class Player:
                     counted += sum(part.crossed for part in result.parts)
                     self.progress += f", {counted:,} parts"
                     self.warnings += [f"Warning: {notice.message}" for notice in result.notices]
-                    yield from result.parts
+                    yield from parts_to_prove(result) if self.is_stills else result.parts
                     if is_enough():
                         break
             yield from pipeline.finish()

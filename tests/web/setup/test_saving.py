@@ -108,6 +108,12 @@ def test_the_number_of_parts_is_the_users_or_else_taught_afresh(open_setup, tmp_
     assert load_config(job).counting.expect_parts == 1
 
 
+def test_parts_that_the_border_of_a_still_cuts_raise_no_doubt(open_setup, tmp_path):
+    setup = open_setup(saved(tmp_path / "belt", [nest(40, 40, x=10 + n, seed=n) for n in range(5)]))
+    assert setup.do("run_good") == ""
+    assert setup.save() == ""
+
+
 def test_a_job_that_cannot_start_is_never_saved(open_setup, washers, job):
     setup = open_setup(washers)
     assert setup.do("region", box=[0, 0, 900, 200]) == ""
