@@ -76,10 +76,19 @@ def verify(
         return
     # A hint or a thin wall that held only at a coarser level may just have been misplaced at first.
     was_misplaced = best.hint != NO_HINT or _is_thin_line(best)
-    is_review_frame = best.age % REVIEW_FRAMES == 0
-    should_try_other_levels = is_review_frame if best.level == first_level else was_misplaced
+    should_try_other_levels = _is_level_due_for_review(best) if best.level == first_level else was_misplaced
     if best.evidence > 0 and should_try_other_levels:
         _seek_sharpest(pyramid, rims, model, probe)
+
+
+@inline
+def _is_level_due_for_review(rim: Record) -> bool:
+    """A young rim is reviewed at doubling ages, as its level was often chosen while the border cut off most of it.
+
+    That is wasted on one that needs the part model, as it starts from a coarse level in every frame.
+    """
+    is_power_of_two = rim.age & (rim.age - 1) == 0
+    return (is_power_of_two and not rim.by_model) or rim.age % REVIEW_FRAMES == 0
 
 
 @inline

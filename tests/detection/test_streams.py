@@ -84,3 +84,16 @@ def test_the_circle_is_found_through_changes_of_size_and_colour():
     ):
         for _ in range(2):
             assert_found(detector.detect(image), [(100, 100, 40)], 0.06)
+
+
+@pytest.mark.parametrize("first_x", [-20, -5, 10, 25])
+def test_a_part_that_enters_beside_its_shadow_is_measured_finely_once_it_is_whole(first_x):
+    """At half resolution the shadow merges with the edge, and pulls the rim out by 0.7 px."""
+    detector = Detector()
+    for _ in range(4):
+        detector.detect(expose(canvas(200)))
+    for x in range(first_x, 200, 29):
+        shadow = paint(canvas(200), x, 116, disc(41), 150)
+        circles = detector.detect(expose(paint(shadow, x, 120, disc(40), 80), seed=x + 20))
+        if x > 45:
+            assert_found(circles, [(x, 120, 40)], 0.25)
