@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from lastream.kernels.jit import inline, int16, int32, kernel, step, uint8
+from lastream.kernels.jit import inline, int16, int32, kernel, step, uint8, uint16
 from lastream.kernels.simd import (
     Vector,
     bits,
@@ -12,10 +12,11 @@ from lastream.kernels.simd import (
     full,
     gather,
     load,
-    pick,
+    pick_pairs,
     prefetch,
     ramp,
     store,
+    view,
     where,
 )
 from lastream.values.errors import InputError
@@ -160,19 +161,22 @@ def _top_without_glints(image: np.ndarray, low: float, high: float) -> float:
 def _luma_and_chroma(bgr: np.ndarray, planes: np.ndarray) -> bool:
     """Convert interleaved BGR pixels to planes of Y, Cr and Cb. Returns False if every pixel is grey."""
     count = bgr.size // 3
-    coloured = False
+    differences = full(0, uint16, RUN)  # between the channels of any pixel
     for next_start in range(0, count, RUN):
         start = min(next_start, count - RUN)  # the last run overlaps the one before
         prefetch(bgr, 3 * start + AHEAD)
         prefetch(bgr, 3 * start + AHEAD + 48)
         run = load(bgr, 3 * start, _BGR_RUN)
-        b, g, r = convert(pick(run, 0, 3), int16), convert(pick(run, 1, 3), int16), convert(pick(run, 2, 3), int16)
+        # A pair of bytes is a 16-bit lane already, which saves most of the shuffles of three single channels.
+        blue_green = view(pick_pairs(run, 0, 3), uint16)
+        green_red = view(pick_pairs(run, 1, 3), uint16)
+        b, g, r = view(blue_green & 255, int16), view(blue_green >> 8, int16), view(green_red >> 8, int16)
         luma = ((29 * b + 150 * g + 77 * r + 128) >> 8) & 255  # the sum overflows into the sign bit
         store(planes, start, convert(luma, uint8))
         store(planes, count + start, convert(128 + ((91 * (r - luma) + 64) >> 7), uint8))
         store(planes, 2 * count + start, convert(128 + ((71 * (b - luma) + 64) >> 7), uint8))
-        coloured |= bits((b != g) | (r != g)) != 0
-    return coloured
+        differences |= blue_green ^ green_red
+    return bits(differences != 0) != 0
 
 
 @kernel

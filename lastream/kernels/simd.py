@@ -380,6 +380,15 @@ def pick(_: object, vector: _Type, first: _Type, stride: _Type) -> _Type:
 
 
 @_intrinsic
+def pick_pairs(_: object, vector: _Type, first: _Type, stride: _Type) -> _Type:
+    """Like `pick`, but take each lane together with the next."""
+    starts = range(first.literal_value, vector.lanes, stride.literal_value)
+    lanes = [(start + n) % vector.lanes for start in starts for n in range(2)]
+    kind = VectorType(vector.dtype, len(lanes))
+    return kind(vector, first, stride), _lowering(lambda code: code.shuffle(code.values[0], lanes))
+
+
+@_intrinsic
 def where(_: object, mask: _Type, chosen: _Type, other: _Type) -> _Type:
     """Take `chosen` in the lanes where the mask is true, and `other` elsewhere. Two numbers give a float32 vector."""
     kind = _common_vector_type(chosen, other) or VectorType(types.float32, mask.lanes)

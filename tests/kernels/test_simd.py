@@ -27,6 +27,18 @@ def test_operators_are_those_of_numpy(dtype):
 
 
 @numba.njit
+def second_and_third_channels(pixels, out):
+    store(out, 0, simd.pick_pairs(load(pixels, 0, 12), 1, 3))
+
+
+def test_pairs_are_picked_from_interleaved_pixels():
+    pixels = np.arange(12, dtype=np.uint8).reshape(4, 3)
+    out = np.zeros((4, 2), np.uint8)
+    second_and_third_channels(pixels, out)
+    assert np.array_equal(out, pixels[:, 1:])
+
+
+@numba.njit
 def sum_of(values):
     return simd.total(load(values, 0, LANES))
 
