@@ -9,18 +9,17 @@ import numpy as np
 from lastream.detection.automaton import uniform
 from lastream.detection.ellipse import (
     ELLIPSE_FIELDS,
-    all_around,
     normals,
     place_at_level,
     place_in_image,
     spokes,
 )
 from lastream.detection.rim import NO_HINT
-from lastream.detection.tones import OUTER, OUTSIDE_RADII, PATCH_ODDS, RING_RADII, log_odds, read_tones
+from lastream.detection.tones import OUTER, PATCH_ODDS, RING_RADII, log_odds, read_tones
 from lastream.imaging.edges import weak_threshold
 from lastream.imaging.pyramid import Level, strongest_gradients
 from lastream.kernels.jit import Record, float32, inline, int32, int64, step
-from lastream.kernels.simd import LANES, bits, convert, count_bits, load, total
+from lastream.kernels.simd import bits, convert, count_bits, load
 
 NO_SCAN = -1  # in place of a tile's index
 
@@ -115,18 +114,3 @@ def sample_rim(image: Level, action: Record, model: Record, rng: np.ndarray) -> 
         if not bits(in_view & may_hit & ~hits):
             break
     return count_bits(bits(hits)), trials
-
-
-@step
-def has_parts_tones(image: Level, action: Record, model: Record) -> bool:
-    """Whether the face inside the outline has the part's tones, and has them more than its surroundings do."""
-    face_odds = _mean_odds(image, action, RING_RADII[OUTER], model)
-    return face_odds > -PATCH_ODDS and face_odds > _mean_odds(image, action, OUTSIDE_RADII, model)
-
-
-@step
-def _mean_odds(image: Level, action: Record, radii: float, model: Record) -> float:
-    """The mean log odds of the part's tones along the outline, scaled by `radii` about its centre."""
-    x, y = spokes(action, *all_around(), radii)
-    tones = read_tones(image, action.centre.real + x, action.centre.imag + y)
-    return total(log_odds(model, int64(OUTER), tones)) / LANES

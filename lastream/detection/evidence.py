@@ -11,7 +11,17 @@ import numpy as np
 from lastream.detection.ellipse import effective_radius, misfits, place_in_image, spokes
 from lastream.detection.fit import rim_tolerance
 from lastream.detection.rays import MIN_RAYS, SLOPES, ray_directions
-from lastream.detection.tones import INNER, MAX_MISFIT, OUTER, OUTSIDE_RADII, RING_RADII, log_odds, misfit, read_tones
+from lastream.detection.tones import (
+    INNER,
+    MAX_MISFIT,
+    OUTER,
+    OUTSIDE_RADII,
+    PATCH_ODDS,
+    RING_RADII,
+    log_odds,
+    misfit,
+    read_tones,
+)
 from lastream.imaging.pyramid import Level
 from lastream.kernels.jit import Record, float32, inline, int32, int64, step, uint8, uint64
 from lastream.kernels.simd import LANES, bits, convert, count_bits, full, gather, load, ramp, store, total, where
@@ -214,6 +224,15 @@ def read_likeness(image: Level, rim: Record, model: Record, probe: Record) -> No
         outer = _mean_odds(image, rim, RING_RADII[OUTER], int64(OUTER), model, probe)
         rim.likeness = _INNER_RING_WEIGHT * inner + (1 - _INNER_RING_WEIGHT) * outer + model.crowding
         rim.outside_likeness = _mean_odds(image, rim, OUTSIDE_RADII, int64(OUTER), model, probe)
+
+
+@step
+def has_parts_tones(image: Level, outline: Record, model: Record, probe: Record) -> bool:
+    """Whether the face inside an outline has the part's tones, and has them more than its surroundings do."""
+    face_odds = _mean_odds(image, outline, RING_RADII[OUTER], int64(OUTER), model, probe)
+    if face_odds <= -PATCH_ODDS:
+        return False
+    return face_odds > _mean_odds(image, outline, OUTSIDE_RADII, int64(OUTER), model, probe)
 
 
 @step

@@ -99,7 +99,7 @@ class Finder:
     def doubtful(self) -> np.ndarray:
         """The rims of the last image that had nearly enough evidence."""
         found = self._workspace.found
-        rims = found.rims[: found.filled[0]]
+        rims = found.rims[: found.counts["measured"][0]]
         return rims.compress(rims["evidence"] <= 0)
 
     def _try_patches_and_choose(self, density: float) -> np.ndarray:
@@ -172,7 +172,8 @@ def _begin(
     state.guesses_left = guesses
     state.least_reward = least_reward
     state.undersized = state.patches = 0
-    workspace.found.filled[0] = workspace.found.filled[1] = 0
+    counts = workspace.found.counts[0]
+    counts.measured = counts.settled = 0
     clear_grid(workspace.found)
     for i in range(hints.size):
         _set_action_from_rim(pyramid, hints[i], workspace.model[0], workspace.actions[i])
@@ -185,7 +186,7 @@ def _plan_scans(pyramid: Pyramid, hints: np.ndarray, tiling: Tiling, workspace: 
     """After the search among the hints: draw the tiles to scan. Gives a bit for each level that has any."""
     state, model = workspace.state[0], workspace.model[0]
     if is_known_by_tone(model):
-        rims = workspace.found.rims[: workspace.found.filled[0]]
+        rims = workspace.found.rims[: workspace.found.counts[0].measured]
         state.patches = find_unexplained(pyramid, model, rims, workspace.patches, workspace.rng)
     return choose_tiles(pyramid, hints, workspace.actions, state.last_frame, tiling, workspace.rng)
 
@@ -195,8 +196,8 @@ def _begin_again(pyramid: Pyramid, workspace: Workspace) -> int:
     """Make an action of each rim that was not kept and is like the part. Gives their number."""
     count = 0
     found = workspace.found
-    found.filled[1] = found.filled[0]
-    for rim in found.rims[: found.filled[0]]:
+    found.counts[0].settled = found.counts[0].measured
+    for rim in found.rims[: found.counts[0].measured]:
         if not rim.is_kept:
             action = workspace.actions[count]
             _set_action_from_rim(pyramid, rim, workspace.model[0], action)

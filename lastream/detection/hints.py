@@ -44,7 +44,7 @@ class Sightings:
     Attributes:
         circles: The CIRCLE records, best first.
         rows: The DETECTION record of each object.
-        places: For each rim, the index of its circle.
+        circle_indices: For each rim, the index of its circle.
         numbers: For each rim, the number of its object.
     """
 

@@ -8,7 +8,7 @@ import numpy as np
 from lastream.detection.actions import POINTS, set_action
 from lastream.detection.ellipse import contains, place_in_image, rough_level
 from lastream.detection.suppression import is_due_for_refit
-from lastream.detection.tones import OUTER, PATCH_ODDS, log_odds, radius_at, random_places, read_tones
+from lastream.detection.tones import OUTER, PATCH_ODDS, is_dish, log_odds, radius_at, random_places, read_tones
 from lastream.imaging.pyramid import Level, Pyramid, from_level, level_of
 from lastream.kernels.jit import Record, float32, inline, int64, step, uint64
 from lastream.kernels.simd import LANES, Vector, bits, first_bit, full, lane, where
@@ -57,7 +57,7 @@ def find_unexplained(pyramid: Pyramid, model: Record, rims: np.ndarray, places: 
         for rim in rims:
             if not lanes:
                 break
-            if rim.is_kept and not is_due_for_refit(rim) and rim.radius < 2 * radius_at(model, rim.centre):
+            if rim.is_kept and not is_due_for_refit(rim) and not is_dish(model, rim):
                 lanes &= ~bits(contains(rim, x, y, 1.0))
         while lanes and count < places.size:
             i = first_bit(lanes)

@@ -42,7 +42,7 @@ class Scanner:
 def _scan(pyramid: Pyramid, scans: np.ndarray, edges: EdgeMap, points: np.ndarray, workspace: Workspace) -> int:
     scan = scans[0]
     tiles = workspace.tiles[scan.first_tile : scan.first_tile + scan.rows * scan.columns]
-    rims = workspace.found.rims[: workspace.found.filled[0]]
+    rims = workspace.found.rims[: workspace.found.counts[0].measured]
     _narrow_quick_scans(edges, scan, tiles, rims, workspace)
     mark_edges(level_of(pyramid, scan.level), tiles, edges)
     _erase_known_rims(edges, scan.level, rims)

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from lastream.detection import automaton
-from lastream.detection.actions import NO_SCAN, POINTS, has_parts_tones, sample_rim
+from lastream.detection.actions import NO_SCAN, POINTS, sample_rim
 from lastream.detection.attention import DRAW_WORK, VERIFY_WORK
 from lastream.detection.ellipse import length, ovality, place_at_level, place_in_image
-from lastream.detection.evidence import NEAR_MISS
+from lastream.detection.evidence import NEAR_MISS, has_parts_tones
 from lastream.detection.relocation import relocate
 from lastream.detection.rim import CIRCLE_OVALITY, NO_HINT, rescale, rim_width
 from lastream.detection.suppression import Candidates, add_candidate, has_similar_rim
@@ -92,7 +92,7 @@ def search(
             has_won = is_favourite and _is_clear_winner(action, least_reward)
             if not (has_won or action.draws >= _MAX_DRAWS):
                 continue
-            if _is_worth_measuring(pyramid, action, workspace.model[0]):
+            if _is_worth_measuring(pyramid, action, workspace.model[0], workspace.probe[0]):
                 is_rim = _measure_winner(pyramid, action, hints, marks, level, workspace)
         gets_another_try = not is_rim and _try_nearby(pyramid, action, hints, state)
         if not gets_another_try:
@@ -136,7 +136,7 @@ def _is_explained(action: Record, marks: np.ndarray, workspace: Workspace) -> bo
     """
     if action.tile != NO_SCAN and marks[action.seed_y, action.seed_x] == 0:
         return True
-    is_second_search = workspace.found.filled[1] != 0
+    is_second_search = workspace.found.counts[0].settled != 0
     if action.hint != NO_HINT or not (action.is_rough or is_second_search):
         return False
     centre = place_in_image(action.centre, action.level)
@@ -159,11 +159,11 @@ def _reward_if_unlike_part(model: Record) -> float:
 
 
 @inline
-def _is_worth_measuring(pyramid: Pyramid, action: Record, model: Record) -> bool:
+def _is_worth_measuring(pyramid: Pyramid, action: Record, model: Record, probe: Record) -> bool:
     """Whether to measure a winner. A new outline of the part's size that lacks its tones counts as unlike the part."""
     if action.hint != NO_HINT or not action.by_model or model.certainty == 0:
         return True
-    if has_parts_tones(level_of(pyramid, action.level), action, model):
+    if has_parts_tones(level_of(pyramid, action.level), action, model, probe):
         return True
     return not action.is_guess and action.hits >= _reward_if_unlike_part(model) * action.trials
 

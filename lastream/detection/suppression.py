@@ -33,12 +33,19 @@ _MAX_SHARED_ARCS = 0.3  # so are rims with more than this share of their arcs in
 _MAX_CRISP_LEAN = 0.1  # of a crisp rim; `lean` is the RMS tangent of the angle between its edges and its outline
 _MAX_SIZE_RATIO = 1.6  # a rim that is this many times as large as another is a dish or a face, and does not hide it
 
+_COUNTS = np.dtype(
+    [
+        ("measured", np.int64),  # rims that are in use
+        ("settled", np.int64),  # the first of those, on which an earlier search of the image has decided
+    ]
+)
+
 
 class Candidates(NamedTuple):
     """The rims that were measured in a frame, with a grid that lists the kept ones by the cell of their centre."""
 
     rims: np.ndarray
-    filled: np.ndarray  # [0] is how many rims are in use, and [1] how many of those an earlier search has settled
+    counts: np.ndarray  # one _COUNTS
     first_in_cell: np.ndarray  # for each cell, the index of the first rim in its list
     next_in_cell: np.ndarray  # for each rim, the index of the next one in its cell's list
     order: np.ndarray  # scratch space of `choose`: the indices of the undecided rims, best first
@@ -48,7 +55,7 @@ class Candidates(NamedTuple):
 def make_candidates(height: int, width: int, capacity: int) -> Candidates:
     return Candidates(
         rims=np.empty(capacity, RIM),
-        filled=np.zeros(2, np.int64),
+        counts=np.zeros(1, _COUNTS),
         first_in_cell=np.full((height // _CELL_PX + 1, width // _CELL_PX + 1), _NONE, np.int32),
         next_in_cell=np.zeros(capacity, np.int32),
         order=np.zeros(capacity, np.int64),
@@ -66,10 +73,10 @@ def clear_grid(found: Candidates) -> None:
 @inline
 def add_candidate(found: Candidates, rim: Record) -> None:
     """Add a rim, if there is room. Until `choose` decides, it counts as kept if its evidence is positive."""
-    index = found.filled[0]
+    index = found.counts[0].measured
     if index < found.rims.size:
         found.rims[index] = rim
-        found.filled[0] += 1
+        found.counts[0].measured += 1
         found.rims[index].is_kept = False
         if rim.evidence > 0:
             _keep(found, index)
@@ -126,7 +133,8 @@ def choose(pyramid: Pyramid, found: Candidates, chosen: np.ndarray) -> int:
     A rim with too little evidence is weighed again after others have been kept, as those may hide its missing arcs.
     """
     rims = found.rims
-    count, settled = found.filled[0], found.filled[1]
+    count = found.counts[0].measured
+    settled = found.counts[0].settled
     clear_grid(found)
     for i in range(count):
         if i >= settled:

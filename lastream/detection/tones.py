@@ -95,6 +95,12 @@ def fits_model(model: Record, place: complex, radius: float, oval: complex) -> b
 
 
 @inline
+def is_dish(model: Record, ellipse: Record) -> bool:
+    """Whether an outline is so much larger than the part that it is a dish or a window, in which parts may lie."""
+    return ellipse.radius >= 2 * radius_at(model, ellipse.centre)
+
+
+@inline
 def is_known_by_tone(model: Record) -> bool:
     """Whether enough parts have been seen, and their tones stand out enough, for the tones to show where parts are."""
     return model.is_needed and model.certainty >= 0.5 and model.distinct_share >= _LEAST_DISTINCT_SHARE
@@ -212,7 +218,7 @@ def _count_background(pyramid: Pyramid, found: np.ndarray, model: Record, rng: n
         tones = read_tones(image, x, y)
         is_background = x == x  # true in every lane
         for ellipse in found:
-            if ellipse.radius < 2 * radius_at(model, ellipse.centre):  # a larger one is a dish or a window
+            if not is_dish(model, ellipse):
                 is_background &= ~contains(ellipse, from_level(x, level), from_level(y, level), 1.0)
         samples += count_bits(bits(is_background))
         for ring in range(2):

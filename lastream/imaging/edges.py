@@ -197,9 +197,8 @@ def _mark_run(image: Level, row_range: tuple[int, int], start: int, end: int, ed
     blocks = edges.blocks[row_range[0] // _BLOCK]
     for first in range(start, end, 2 * _STRIP):
         wanted_columns = bits(load(edges.ignored[row_range[0] // _BLOCK], first + 2, _WIDE_RUN) == 0)
-        wanted_columns &= ~uint64(0) >> uint64(
-            _WIDE_RUN - min(end - first, 2 * _STRIP)
-        )  # only the columns before `end`
+        columns_before_end = min(end - first, 2 * _STRIP)
+        wanted_columns &= ~uint64(0) >> uint64(_WIDE_RUN - columns_before_end)
         if wanted_columns:
             wanted_columns &= _strong_columns(image, row_range, first)
         for left in range(first, min(first + 2 * _STRIP, end), _STRIP):
