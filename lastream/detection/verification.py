@@ -76,19 +76,20 @@ def verify(
         return
     # A hint or a thin wall that held only at a coarser level may just have been misplaced at first.
     was_misplaced = best.hint != NO_HINT or _is_thin_line(best)
-    should_try_other_levels = _is_level_due_for_review(best) if best.level == first_level else was_misplaced
+    is_review_frame = best.age % REVIEW_FRAMES == 0 or _needs_review_on_entry(rims[START], best)
+    should_try_other_levels = is_review_frame if best.level == first_level else was_misplaced
     if best.evidence > 0 and should_try_other_levels:
         _seek_sharpest(pyramid, rims, model, probe)
 
 
 @inline
-def _is_level_due_for_review(rim: Record) -> bool:
-    """A young rim is reviewed at doubling ages, as its level was often chosen while the border cut off most of it.
+def _needs_review_on_entry(hint: Record, rim: Record) -> bool:
+    """Whether a rim has just come wholly into view. A level that was chosen for a cut arc may not suit all of it.
 
-    That is wasted on one that needs the part model, as it starts from a coarse level in every frame.
+    A small rim needs no such review, as it was tried at the finer levels first.
     """
-    is_power_of_two = rim.age & (rim.age - 1) == 0
-    return (is_power_of_two and not rim.by_model) or rim.age % REVIEW_FRAMES == 0
+    has_entered = rim.hint != NO_HINT and hint.visible < 1 and rim.visible == 1
+    return has_entered and effective_radius(rim) >= _CLEAR_RADIUS_PX
 
 
 @inline
