@@ -66,11 +66,14 @@ def is_on(part: lastream.Part, track: Track) -> bool:
     return abs(nearest - part.frame) <= 2 and distance_px < circle.radius / 2
 
 
-def mean_ms(work: Callable[[np.ndarray], object], images: list[np.ndarray]) -> float:
-    start = perf_counter()
+def time_each(work: Callable[[np.ndarray], object], images: list[np.ndarray]) -> np.ndarray:
+    """Return the milliseconds that the work takes on each image."""
+    times_ms = []
     for image in images:
+        start = perf_counter()
         work(image)
-    return 1e3 * (perf_counter() - start) / len(images)
+        times_ms.append(1e3 * (perf_counter() - start))
+    return np.array(times_ms)
 
 
 def measure(path: str, line: str, truth: int, radii: peers.Radii, scratch: Path) -> list[str]:
@@ -91,10 +94,12 @@ def measure(path: str, line: str, truth: int, radii: peers.Radii, scratch: Path)
     escapes = sum(any(is_on(part, track) for track in spotted) for part in passed)
 
     peer = peers.edcircles(radii, PEER_THRESHOLD)
-    rounds = [(mean_ms(lastream.Pipeline(judging).step, images), mean_ms(peer, images)) for _ in range(ROUNDS)]
-    own_ms, peer_ms = np.min(rounds, axis=0)
+    rounds = [(time_each(lastream.Pipeline(judging).step, images), time_each(peer, images)) for _ in range(ROUNDS)]
+    own_ms = min((own for own, _ in rounds), key=np.mean)
+    peer_mean_ms = min(theirs.mean() for _, theirs in rounds)
+    times = f"{own_ms.mean():.2f}", f"{np.percentile(own_ms, 99):.2f}", f"{peer_mean_ms / own_ms.mean():.1f}"
     verdicts = f"{len(passed) - escapes} of {truth - len(spotted)}", f"{escapes} of {len(spotted)}"
-    return [path, str(truth), str(len(parts)), *verdicts, f"{own_ms:.2f}", f"{peer_ms / own_ms:.1f}"]
+    return [path, str(truth), str(len(parts)), *verdicts, *times]
 
 
 def main() -> None:
@@ -104,7 +109,8 @@ def main() -> None:
         for path, line, *numbers in (word.rsplit(":", 4) for word in sys.argv[1:]):
             truth, min_radius_px, max_radius_px = map(int, numbers)
             rows.append(measure(path, line, truth, (min_radius_px, max_radius_px), Path(scratch)))
-    print(table(["Recording", "Parts", "Counted", "Clean passed", "Spotted passed", "ms", "Times as fast"], rows))
+    columns = ["Recording", "Parts", "Counted", "Clean passed", "Spotted passed", "ms", "p99", "Times as fast"]
+    print(table(columns, rows))
 
 
 if __name__ == "__main__":
