@@ -22,7 +22,7 @@ from lastream.detection.rays import MIN_RAYS
 from lastream.detection.rim import NO_HINT, WHOLE_COVERAGE, rescale
 from lastream.detection.tones import MAX_MISFIT
 from lastream.imaging.pyramid import Level, Pyramid, has_level, level_of
-from lastream.kernels.jit import Record, inline, step
+from lastream.kernels.jit import Record, boolean, inline, step
 
 # Indices of the rims that `verify` works on: the one being measured, the best so far, and the outline it began with.
 TRIAL, BEST, START = range(3)
@@ -63,14 +63,14 @@ def verify(
     is_polygon = _try_level(pyramid, rims, model, probe, is_captured)
     if not is_polygon and NEAR_MISS < best.evidence <= 0 and level > 0:
         _move_to_level(rim, level - 1)
-        is_polygon = _try_level(pyramid, rims, model, probe, False)
+        is_polygon = _try_level(pyramid, rims, model, probe, boolean(False))
     while not is_polygon and best.evidence <= 0 and (looks_whole or best.evidence > NEAR_MISS):
         level += 1
         rims[TRIAL] = rims[START]
         _move_to_level(rim, level)
         if effective_radius(rim) < _MIN_COARSE_RADIUS_PX or not has_level(pyramid, level):
             break
-        is_polygon = _try_level(pyramid, rims, model, probe, False)
+        is_polygon = _try_level(pyramid, rims, model, probe, boolean(False))
     if is_polygon:
         best.evidence = NEVER
         return

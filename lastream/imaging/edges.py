@@ -170,7 +170,7 @@ def mark_edges(image: Level, tiles: np.ndarray, edges: EdgeMap) -> None:
                 blocks[row, column] = False
         if top >= bottom:
             continue
-        start = 0  # of a run of wanted blocks, which is marked when it ends
+        start = int64(0)  # of a run of wanted blocks, which is marked when it ends
         for column in range(blocks.shape[1] + 1):
             if column == blocks.shape[1] or not _touches_tile(tiles, blocks.shape, row, column):
                 _mark_run(image, (top, bottom), start, min(column * _BLOCK, width - 4), edges)

@@ -11,7 +11,7 @@ from lastream.detection.rays import FILTER_VARIANCE
 from lastream.detection.sorting import lower_bound
 from lastream.imaging.ranks import quantile
 from lastream.imaging.sampling import directions
-from lastream.kernels.jit import Record, float32, inline, kernel
+from lastream.kernels.jit import Record, float32, inline, int64, kernel
 from lastream.kernels.simd import lane, ramp, total, where
 from lastream.measurement.casting import BESIDE, FIRST_RAYS, NO_MATERIAL, Fan, Rays, rays_of
 from lastream.measurement.marks import read_over_marks
@@ -252,7 +252,7 @@ def _mark_contact(context: _RimContext, rays: Rays, neighbour: Record, work: np.
         clearance[i] = length(neighbour.position - _on_form(context, rays, i)) - neighbour.radius
         least = min(least, clearance[i])
     is_over = -least > _OVERLAP_PX / context.shrink + slack
-    touched = 0
+    touched = int64(0)
     for i in range(states.size):
         background = 1 - rays.within[i] if context.is_bore else rays.beyond[i]
         if clearance[i] >= max(_CONTACT, slack) or (states[i] & _FOUND and abs(background) < _PLAIN_BACKGROUND):

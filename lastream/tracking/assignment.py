@@ -9,7 +9,7 @@ import numpy as np
 
 from lastream.detection.ellipse import length
 from lastream.detection.sorting import lower_bound
-from lastream.kernels.jit import Record, inline, step
+from lastream.kernels.jit import Record, inline, int64, step
 from lastream.tracking.likelihood import (
     LOG_MISS,
     MAX_STALE_FRAMES,
@@ -29,7 +29,7 @@ def assign_clear_pairs(arrays: TrackerArrays, detections: np.ndarray) -> int:
     Returns the number of contested candidates, which are left at the front of `arrays.candidates`.
     """
     scene, fit = arrays.scenes[0], arrays.fits[0]
-    count = 0
+    count = int64(0)
     for row in range(scene.used_rows):
         track = arrays.tracks[row]
         if track.state < TENTATIVE or track.detection != NONE:

@@ -14,7 +14,7 @@ import numpy as np
 
 from lastream.detection.ellipse import length
 from lastream.detection.sorting import lower_bound, sort_together
-from lastream.kernels.jit import Record, inline, step
+from lastream.kernels.jit import Record, inline, int64, step
 from lastream.tracking.field import SCATTER, flow_at, is_shaking
 from lastream.tracking.likelihood import CHANGE_CHANCE, SAME_SIZE_RATIO, normal_density, size_ratio
 from lastream.tracking.track import (
@@ -374,7 +374,7 @@ def _search_motions(arrays: TrackerArrays, detections: np.ndarray) -> int:
     only_fresh = voters.size > PROPOSALS and fresh_count > 0
     eligible_count = fresh_count if only_fresh else voters.size
     stride = (eligible_count + PROPOSALS - 1) // PROPOSALS
-    fit_count = 1
+    fit_count = int64(1)
     eligible_so_far = 0
     for row in voters:
         if only_fresh and tracks[row].misses > 0:

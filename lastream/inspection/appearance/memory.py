@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lastream.inspection.appearance.features import BLUE, CHANNELS, COLUMNS, LUMA, RED, ROWS, SPECKS, aligned
-from lastream.kernels.jit import float32, inline, kernel
+from lastream.kernels.jit import float32, inline, int64, kernel
 from lastream.kernels.simd import Vector, bits, first_bit, full, greatest, load, store
 
 BLOCK = 64  # cells of a memory bank that are compared at once
@@ -176,7 +176,7 @@ def _find_worst(
     Only the worst cells matter, so a cell's search ends as soon as it finds a neighbour that rules it out of those.
     """
     blocks = bank.shape[1]
-    count = 0
+    count = int64(0)
     cutoff = float32(0)
     for row in range(ROWS - 1, -1, -1):  # the outer cells are larger, so they raise the cutoff sooner
         first_block = 0
