@@ -45,7 +45,7 @@ def load_kernels(groups: Sequence[str], tell: Callable[[str], None]) -> None:
     elif not _loads_from_cache(groups):
         from filelock import FileLock  # here, to keep it out of an ordinary start
 
-        tell("First start: compiling, which takes about half a minute. Later starts are quick.")
+        tell("Some code is not cached yet: compiling, which takes up to half a minute. Later starts are quick.")
         with FileLock(_lock_file("compiling")):
             if _loads_from_cache(groups):
                 return
