@@ -28,8 +28,11 @@ PRIVATE_NAMES = {
     "the cache's folder": r"\bcache_path\b",
     "the entry point": r"\bentry_point\b",
     "the library's class": r"\bJITCodeLibrary\b",
-    "the library's steps": r"\b_(optimize|finalize)_final_module\b",
-    "the pass manager": r"\b_function_pass_manager\b",
+    "the library's modules": r"\b_(final|shared)_module\b",
+    "the library's callees": r"\b_linking_libraries\b",
+    "the module for linking": r"\b_get_module_for_linking\b",
+    "the compiler's passes": r"\b(NopythonRewrites|InlineClosureLikes)\b",
+    "the resolved calls": r"\b_impl_keys\b",
     "the table of functions": r"\binsert_user_function\b",
 }
 SMALL_PROGRAM = """

@@ -42,22 +42,29 @@ def first_call(
     """
     options = options | shortcuts.kernel_options()
     entry = cache.entry(cache_key(function, options, type_of(arguments)))
-    dispatcher = _caching_dispatcher(function, options, entry.folder) if entry else None
-    if entry is None or dispatcher is None:
-        _notify_listeners()
-        dispatcher = numba.njit(**options)(function)
-        result = dispatcher(*arguments)
-    elif entry.is_intact():
+    if entry and entry.is_intact() and (dispatcher := _caching_dispatcher(function, options, entry.folder)):
         entry.note_use()
         shortcuts.load_without_the_compiler(dispatcher)
         result = _call_despite_cache_error(dispatcher, arguments)
     else:
         _notify_listeners()
-        entry.clear()
-        cache.remove_unused()
-        result = _call_despite_cache_error(dispatcher, arguments)
-        entry.write_checksum()
+        dispatcher, result = _compile(function, options | shortcuts.quick_compiler_options(), arguments, entry)
     return shortcuts.entry_point(dispatcher), result
+
+
+def _compile(
+    function: Callable[..., Any], options: dict[str, Any], arguments: tuple[object, ...], entry: cache.Entry | None
+) -> tuple[Callable[..., Any], object]:
+    """Compile the function by calling it, and cache it if possible. Return Numba's dispatcher and the call's result."""
+    dispatcher = _caching_dispatcher(function, options, entry.folder) if entry else None
+    if entry is None or dispatcher is None:
+        dispatcher = numba.njit(**options)(function)
+        return dispatcher, dispatcher(*arguments)
+    entry.clear()
+    cache.remove_unused()
+    result = _call_despite_cache_error(dispatcher, arguments)
+    entry.write_checksum()
+    return dispatcher, result
 
 
 def _call_despite_cache_error(dispatcher: Callable[..., Any], arguments: tuple[object, ...]) -> object:
