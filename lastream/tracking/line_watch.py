@@ -12,6 +12,7 @@ The watch reports nothing until counted parts have shown that their tones differ
 Without a recipe, an object that is not round but has the part's tones and nearly its size counts as an error too.
 """
 
+import math
 from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
@@ -23,7 +24,7 @@ from lastream.detection.ellipse import ELLIPSE_FIELDS, effective_radius, length,
 from lastream.detection.tones import INNER, MODEL, OUTER, RING_RADII, log_odds, radius_at, ring_tones
 from lastream.imaging.planes import PlaneMaker
 from lastream.imaging.pyramid import Pyramid, PyramidMaker, level_of
-from lastream.kernels.jit import Record, inline, kernel, step
+from lastream.kernels.jit import Record, inline, int64, kernel, step
 from lastream.kernels.simd import LANES, bits, count_bits, total
 from lastream.tracking.track import length_across
 from lastream.tracking.zone import BeltEdges
@@ -243,7 +244,7 @@ def _do_tones_spread(patch: Record, picture: SearchedPicture) -> bool:
     """Whether the part's tones also show on a ring outside the patch that `_odds_at` has just read."""
     level = rough_level(picture.pyramid, effective_radius(patch))
     outside = ring_tones(level_of(picture.pyramid, level), level, patch, CLAIM_RADII)
-    return count_bits(bits(log_odds(picture.models[0], OUTER, outside) > 0)) > 1
+    return count_bits(bits(log_odds(picture.models[0], int64(OUTER), outside) > 0)) > 1
 
 
 @step
@@ -257,7 +258,7 @@ def _nearest_track(state: Record, tracks: np.ndarray, place: complex) -> tuple[f
             distance = length(offset)
             nearest = min(nearest, distance)
             if distance <= 3 * CLAIM_RADII:  # as far as a shadow reaches
-                side = round(np.angle(offset) * SIDES / (2 * np.pi)) % SIDES
+                side = round(math.atan2(offset.imag, offset.real) * SIDES / (2 * np.pi)) % SIDES
                 is_claimed |= distance <= CLAIM_RADII or state.shadow_shares[side] > SHADOW_SHARE
     return nearest, is_claimed
 
@@ -278,8 +279,8 @@ def _odds_at(patch: Record, picture: SearchedPicture, place: complex) -> float:
     patch.oval = model.oval * patch.radius
     level = rough_level(picture.pyramid, effective_radius(patch))
     image = level_of(picture.pyramid, level)
-    inner = log_odds(model, INNER, ring_tones(image, level, patch, RING_RADII[INNER]))
-    outer = log_odds(model, OUTER, ring_tones(image, level, patch, RING_RADII[OUTER]))
+    inner = log_odds(model, int64(INNER), ring_tones(image, level, patch, RING_RADII[INNER]))
+    outer = log_odds(model, int64(OUTER), ring_tones(image, level, patch, RING_RADII[OUTER]))
     return total(inner + outer) / (2 * LANES)
 
 

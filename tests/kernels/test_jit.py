@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+from lastream.kernels.loading import kernel_groups, load_kernels
+
 SCRIPT = """
 from lastream.kernels import jit
 
@@ -14,6 +16,13 @@ def double(x):
     return 2 * x
 
 jit.load(lambda: print(double(21)), lambda: print("compiling"))
+"""
+LOAD_ALL = """
+import sys
+from lastream.kernels.loading import kernel_groups, warm_up
+
+warm_up(kernel_groups("la", gauging=True))
+print(*sys.modules)
 """
 
 pytestmark = [
@@ -49,3 +58,11 @@ def test_only_the_first_start_compiles_and_a_damaged_cache_is_replaced(start, tm
 def test_it_starts_where_no_cache_can_be_written(start, tmp_path):
     (tmp_path / "cache").write_text("a file where the folder should be")
     assert [start(), start()] == [["compiling", "42"]] * 2
+
+
+def test_a_start_from_the_cache_does_not_import_the_compiler():
+    """A cached kernel imports the part of Numba that it calls. That for `np.angle`, say, brings 20 MB of SciPy."""
+    load_kernels(kernel_groups("la", gauging=True), print)
+    modules = subprocess.check_output([sys.executable, "-c", LOAD_ALL], text=True).split()
+    assert "lastream.tracking.line_watch" in modules
+    assert "numba.np.arraymath" not in modules
