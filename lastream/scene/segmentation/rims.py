@@ -179,19 +179,20 @@ def _classify(
         is_like_rough_part = criteria.by_model and fits_model(model, row.centre, row.radius, row.oval)
         part_px = 2 * radius_at(model, row.centre) if criteria.by_model else criteria.part_px
         kind.has_size = is_like_rough_part or has_size(row.radius, part_px)
-        is_no_circle = length(row.oval) > CIRCLE_OVALITY * row.radius or row.sigma > RAGGED_SHARE * row.radius
+        is_oval = length(row.oval) > CIRCLE_OVALITY * row.radius
+        is_no_circle = is_oval or row.sigma > RAGGED_SHARE * row.radius
         kind.is_rough = is_like_rough_part or (kind.has_size and (is_no_circle or not criteria.is_circle))
         kind.track = _track_of(row, predictions, expected_x)
         is_tracked_part = kind.has_size and kind.track >= 0
         kind.is_part = is_tracked_part or (is_like_rough_part and _share_exceeds(inside, criteria.threshold, 0.5))
+        # Among circular parts, an oval of any size may have been fitted to one end of a fragment.
+        may_fit_badly = is_no_circle if kind.has_size else is_oval and criteria.is_circle
         if is_like_rough_part or is_tracked_part:
             kind.is_disc = True
-        elif kind.has_size and is_no_circle:  # its blob describes it better, unless it is a clean oval or faint
-            is_clean = row.rim_scores[0] >= CLEAN_SHARE and row.sigma < 2 * RAGGED_SHARE * row.radius
-            face = ring_of(planes.contrast, circle, -0.3 * circle[2])
-            kind.is_disc = is_clean or not _share_exceeds(face, 2 * criteria.threshold, CLEAN_SHARE)
+        elif may_fit_badly and _is_better_as_blob(row, circle, planes, criteria.threshold):
+            kind.is_disc = False
         elif kind.has_size:
-            kind.is_disc = is_whole or _share_exceeds(inside, criteria.threshold, 0.8)
+            kind.is_disc = is_whole or is_no_circle or _share_exceeds(inside, criteria.threshold, 0.8)
         else:
             kind.is_disc = is_whole and _share_exceeds(inside, criteria.threshold, 0.25)
         kind.is_object = is_whole or kind.has_size or kind.track >= 0  # however faint it is
@@ -203,6 +204,14 @@ def _classify(
     for n in range(rows.size):
         if kinds[n].is_object and 2 * rows[n].radius < criteria.min_object_px:
             kinds[n].is_object = _is_marking(rows, kinds, rows[n])
+
+
+@inline
+def _is_better_as_blob(row: Record, circle: np.ndarray, planes: Difference, threshold: float) -> bool:
+    """Return whether a blob describes an object better than its ellipse: unless that is clean, or the object faint."""
+    is_clean = row.rim_scores[0] >= CLEAN_SHARE and row.sigma < 2 * RAGGED_SHARE * row.radius
+    face = ring_of(planes.contrast, circle, -0.3 * circle[2])
+    return not is_clean and _share_exceeds(face, 2 * threshold, CLEAN_SHARE)
 
 
 @inline

@@ -4,11 +4,17 @@ import cv2
 import numpy as np
 import pytest
 
+from lastream.detection.detections import group_circles
 from lastream.kernels import jit
+from lastream.scene.model import NO_MODEL, NO_PREDICTIONS, SceneModel
+from lastream.scene.segmentation.foreign import DetectedFrame, ObjectCriteria
 from lastream.values.frame import Frame
+from lastream.values.geometry import SECTORS, Circle
 from tests.scene.segmentation.lines import (
     BOLT,
+    HEIGHT,
     WASHER,
+    WIDTH,
     Thing,
     bar,
     nut,
@@ -64,6 +70,19 @@ def test_a_foreign_object_gets_one_verdict_in_a_still(name):
 def test_a_part_that_fills_most_of_a_still_is_one_object():
     image = cv2.GaussianBlur(cv2.circle(np.full((300, 300), 60, np.uint8), (150, 150), 140, 200, -1), (0, 0), 1)
     assert [round(record.outer_diameter_px, -1) for record in pipeline().inspect(image).parts] == [280]
+
+
+def test_an_oval_that_fits_one_end_of_a_fragment_does_not_split_it():
+    def fragment(dx, dy):
+        return np.minimum(ring(40, 20)(dx, dy), np.minimum(dx - 0.3 * dy, dx - dy))
+
+    image = next(pictures([Thing(fragment, 200, 160)], [0]))
+    seen = sum(1 << sector % SECTORS for sector in range(-SECTORS * 9 // 32, SECTORS // 8))
+    circles = [Circle(230.0, 163.0, 16.0, score=0.72, oval=-7 + 0j), Circle(200.0, 160.0, 40.0, score=0.4, seen=seen)]
+    scene = SceneModel((WIDTH, HEIGHT), ObjectCriteria(diameters_px=(79, 81)))
+    found = scene.objects(DetectedFrame(image, 255, NO_MODEL, NO_PREDICTIONS, 0j), circles, group_circles(circles))
+    assert len(found) == 1
+    assert list(found.numbers) == [0, 0]
 
 
 def test_small_washers_that_touch_a_bolt_stay_apart_from_it():
