@@ -35,6 +35,7 @@ _PLAIN_LOBE_PX = 0.2  # one that is larger than this is believed
 _CUTOFF_SCATTERS = 4.0
 _LEAST_CUTOFF_PX = 0.25
 _SCATTER_CORRECTION = 1.15  # Tukey's weights make the scatter look this much smaller than it is
+SMOOTHED_SCATTER = 0.85  # smoothing over three rays leaves this share of the points' scatter
 _INDEPENDENT_RAYS = 4.0  # rays share their noise, and the belt's grain, over this many pixels
 
 
@@ -80,15 +81,31 @@ def fit_rim(
     """
     count = len(points)
     origin = complex(origin)
-    form = np.zeros(2 * harmonics + 1)
-    block = np.zeros((POLAR_ROWS + len(form), whole_vectors(count)), np.float32)
-    scatter = _fit_points(points, found, origin, form, block)
+    form, block, scatter = fit_points(points, found, origin, harmonics)
     if trust is not None:
         scatter = _refit(block, trust, scatter, form, np.empty((2, len(form), len(form) + 1)))
     smoothed = np.empty(count, complex)
     defects = np.empty(count)
     centre, radius, sigma, worst, sizes = _measure_fitted(block, form, origin, scatter, smoothed, defects)
-    return RimFit(centre, radius, sigma, 0.85 * scatter, smoothed, defects, worst, *sizes)
+    return RimFit(centre, radius, sigma, SMOOTHED_SCATTER * scatter, smoothed, defects, worst, *sizes)
+
+
+def fit_points(
+    points: np.ndarray, found: np.ndarray, origin: complex, harmonics: int = HARMONICS
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """Do the first step of `fit_rim`. Return the form, the block of a Polar, and the points' scatter."""
+    form = np.zeros(2 * harmonics + 1)
+    block = np.zeros((POLAR_ROWS + len(form), whole_vectors(len(points))), np.float32)
+    return form, block, _fit_points(points, found, origin, form, block)
+
+
+@inline
+def defect_at(polar: Polar, count: int, i: int) -> float:
+    """Return how far a point lies outside the form, smoothed over three rays, or 0 if its ray found no edge."""
+    after = i + 1 if i + 1 < count else 0
+    before = i - 1 if i else count - 1
+    beside = polar.residuals[before] * polar.usable[before] + polar.residuals[after] * polar.usable[after]
+    return float(polar.usable[i] * (0.25 * beside + 0.5 * polar.residuals[i]))
 
 
 def whole_vectors(count: int) -> int:
@@ -236,17 +253,15 @@ def _measure_fitted(
     block: np.ndarray, form: np.ndarray, origin: complex, scatter: float, smoothed: np.ndarray, defects: np.ndarray
 ) -> tuple[complex, float, float, int, tuple[float, tuple[float, float], float]]:
     """Fill the two arrays of a RimFit, and return its numbers. The block's spare row must hold each ray's trust."""
-    lengths, found, residuals, sizes, waves = polar_of(block)
+    polar = polar_of(block)
+    lengths, found, residuals, sizes, waves = polar
     xs, ys = waves[1], waves[2]  # each ray's direction, and afterwards its smoothed point from the form's centre
     count = defects.size
     shift = complex(form[1], form[2])
     worst = 0
     seen = 0.0
     for i in range(count):
-        after = i + 1 if i + 1 < count else 0
-        before = i - 1 if i else count - 1
-        beside = residuals[before] * found[before] + residuals[after] * found[after]
-        defects[i] = defect = found[i] * (0.25 * beside + 0.5 * residuals[i])
+        defects[i] = defect = defect_at(polar, count, i)
         on_form = lengths[i] - residuals[i]
         spoke = complex(xs[i], ys[i]) * (on_form + defect)
         smoothed[i] = origin + spoke

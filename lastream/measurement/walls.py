@@ -15,7 +15,7 @@ from lastream.imaging.sampling import as_points, as_positions
 from lastream.kernels.jit import float32, inline, kernel, step
 from lastream.kernels.simd import LANES, Vector, full, load, store
 from lastream.measurement.casting import ray_waves
-from lastream.measurement.fit import fit_rim, radii_of, solve_in_place
+from lastream.measurement.fit import SMOOTHED_SCATTER, defect_at, fit_points, polar_of, radii_of, solve_in_place
 from lastream.measurement.material import levels_at
 
 _Widths = TypeVar("_Widths", float, np.ndarray)
@@ -145,8 +145,8 @@ def correct_edges(edges: RimEdges, bias: RimBias | None) -> Correction:
         terms = _bias_terms(edges)
         _remove_bias(edges, terms, np.array(bias.weights), bias.wall_scatter / bias.scatter_px, points, trust)
         return Correction(points, trust if shows_wall else None, bias.sigma_px, bias.oval_px)
-    fit = fit_rim(edges.points, edges.found, edges.centre)
-    sigma_px = _remove_wall(edges, fit.defects, fit.point_sigma, np.zeros((5, 5)), points, trust)
+    _, block, scatter = fit_points(edges.points, edges.found, edges.centre)
+    sigma_px = _remove_wall(edges, block, SMOOTHED_SCATTER * scatter, np.zeros((5, 5)), points, trust)
     return Correction(points, trust, sigma_px, 0.0)
 
 
@@ -166,19 +166,22 @@ def _remove_bias(
 
 @kernel
 def _remove_wall(
-    edges: RimEdges, defects: np.ndarray, point_sigma: float, sums: np.ndarray, points: np.ndarray, trust: np.ndarray
+    edges: RimEdges, block: np.ndarray, point_sigma: float, sums: np.ndarray, points: np.ndarray, trust: np.ndarray
 ) -> float:
     """Fill `points` and `trust`, and return the uncertainty that is left in a diameter.
 
     Least squares explain each point's distance from the centre by a radius, an offset in x and y, and a share of the
-    wall's width. `sums` is zeroed scratch space for the normal equations.
+    wall's width. `block` is from `fit_points`, and `sums` is zeroed scratch space for the normal equations.
     """
     walls, widest_px = edges.walls, edges.widest_px
     mean_wall_px = 0.0
-    for wall in walls:
-        mean_wall_px += wall / len(walls)
+    polar = polar_of(block)
+    is_usable = polar.spare  # the ray found an edge that the wall can explain, and no burr or chip
     for i in range(len(points)):
-        if _is_usable(edges, defects, i):
+        mean_wall_px += walls[i] / len(points)
+        is_usable[i] = edges.found[i] & (abs(defect_at(polar, len(points), i)) < walls[i] + _MOST_BIAS_PX / 2)
+    for i in range(len(points)):
+        if is_usable[i]:
             terms = _wall_terms(edges, mean_wall_px, i)
             for row in range(4):
                 for column in range(5):
@@ -190,7 +193,7 @@ def _remove_wall(
     solve_in_place(sums[:4])
     squares = 0.0
     for i in range(len(points)):
-        if _is_usable(edges, defects, i):
+        if is_usable[i]:
             _, x, y, wall, distance = _wall_terms(edges, mean_wall_px, i)
             squares += (distance - sums[0, 4] - sums[1, 4] * x - sums[2, 4] * y - sums[3, 4] * wall) ** 2
     misfit = np.sqrt(squares / used) if used else widest_px
@@ -201,12 +204,6 @@ def _remove_wall(
         points[i] = edges.points[i] - share * walls[i] * edges.normals[i]
         trust[i] = trust_of(walls[i], _DISTRUST * unevenness / widest_px)
     return min(_SIGMA_PER_WALL_PX * widest_px, _MOST_WALL_SIGMA_PX) + _SIGMA_PER_MISFIT * min(misfit, widest_px)
-
-
-@inline
-def _is_usable(edges: RimEdges, defects: np.ndarray, i: int) -> bool:
-    """Return whether a ray found an edge that the wall can explain, and no burr or chip."""
-    return edges.found[i] and abs(defects[i]) < edges.walls[i] + _MOST_BIAS_PX / 2
 
 
 @inline
