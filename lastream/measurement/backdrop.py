@@ -24,19 +24,22 @@ _LEAST_SAMPLES = 10
 
 class Backdrop(NamedTuple):
     shares: np.ndarray  # a strip: how much of each sample is a mark, whether or not the part hides it
-    known: np.ndarray  # a strip: 1, or 0 where no copy is in view
+    known: np.ndarray  # a strip: 1, or 0 where no copy is in view and beyond the reach
     mark_level: float  # a material level
 
 
 def backdrop_of(
-    marks: BeltMarks, patch: Patch, on_form: np.ndarray, outwards: np.ndarray, near: np.ndarray
+    marks: BeltMarks, patch: Patch, on_form: np.ndarray, outwards: np.ndarray, near: np.ndarray, inner_reach: int
 ) -> Backdrop:
-    """Return the backdrop of the rays that are `near` a mark. `outwards` are steps of one of the patch's pixels."""
-    rays = np.flatnonzero(near)
-    copies, in_view = marks.copies(on_form[rays, None] + _SAMPLED * outwards[rays, None])
+    """Return the backdrop of the rays that are `near` a mark. `outwards` are steps of one of the patch's pixels.
+
+    Samples that lie more than `inner_reach` within the form are left unknown.
+    """
+    rays = near.nonzero()[0]
+    copies, in_view = marks.copies(on_form.take(rays)[:, None] + _SAMPLED * outwards.take(rays)[:, None])
     levels = patch.levels_in(marks.frame, copies.reshape(len(rays), -1)).reshape(copies.shape)
-    shares = np.zeros((len(near), LANES), np.float32)
-    known = np.ones((len(near), LANES), np.float32)
+    shares, known = np.zeros((2, len(near), LANES), np.float32)
+    known[:, MIDDLE - inner_reach : MIDDLE + REACH + 1] = 1
     scratch = np.empty(in_view.size + LANES, np.float32)
     return Backdrop(shares, known, _fill_backdrop(levels, in_view, rays, patch.mark_level, scratch, shares, known))
 
@@ -61,7 +64,7 @@ def _fill_backdrop(
     for n, ray in enumerate(rays):
         for column in range(LANES):
             k = min(max(column - 1, 0), 2 * REACH)
-            known[ray, column] = in_view[n, k]
+            known[ray, column] *= in_view[n, k]
             shares[ray, column] = in_view[n, k] * min(max((levels[n, k, 0] - belt) / (mark - belt), 0), 1)
     return mark * usual_mark
 

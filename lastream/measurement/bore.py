@@ -40,14 +40,16 @@ def is_blocked(patch: Patch, bore: Circle, wall_px: float, lit_belt: float | Non
         return False
     inside, ring = _disc_and_ring(radius)
     least, greatest, _, _ = cv2.minMaxLoc(levels, inside.view(np.uint8))
+    # From here on, grey levels are relative to the belt just beside the rim, which may be in shadow.
     contrast = patch.lighter_levels
-    if greatest < _LIKE_PART and max(-least, greatest) * abs(contrast) < _PLUG_LEVELS:
+    darkest, lightest = sorted((least * contrast, greatest * contrast))
+    if greatest < _LIKE_PART and lightest < _PLUG_LEVELS and darkest >= -_DARKER_LEVELS:
         return False
 
-    # From here on, grey levels are relative to the belt just beside the rim, which may be in shadow.
     greys = levels * contrast
-    darkest, lightest = sorted((least * contrast, greatest * contrast))
-    lit = max(_lit_at_border(patch) if lit_belt is None else lit_belt - patch.belt_level, 0)
+    lit = 0.0
+    if lightest >= _PLUG_LEVELS:  # otherwise nothing is light enough for the belt's level to matter
+        lit = max(_lit_at_border(patch) if lit_belt is None else lit_belt - patch.belt_level, 0)
     plug = lit + max(_PLUG_LEVELS, _PLUG_SHARE * (patch.belt_level + lit))
     foreign = greys > lit + _LIGHTER_LEVELS
     if greatest > _LIKE_PART:

@@ -19,7 +19,7 @@ from lastream.kernels.jit import float32, inline, int32, int64, kernel
 from lastream.kernels.simd import LANES, Vector, bits, full, gather, load, ramp, store, where
 from lastream.measurement.backdrop import MIDDLE, OFFSETS, REACH, backdrop_of
 from lastream.measurement.bumps import HALF_WIDTH, HEIGHTS, SHAPE, WINDOW, Bumps, RimStrip, find_bumps
-from lastream.measurement.casting import FIRST_RAYS, Fan, Rays
+from lastream.measurement.casting import FIRST_RAYS, Fan, Rays, rays_of
 from lastream.measurement.material import BeltMarks, Patch, levels_at
 from lastream.measurement.walls import wall_widths
 from lastream.values.frame import Frame
@@ -63,10 +63,10 @@ def read_over_marks(
         return MarkedRim(lost, np.zeros(count, bool))
     rays = Rays(*block)
     sign = -1 if is_bore else 1
-    heights = rays.radius - rays.expected
-    has_no_edge = rays.strength <= 0
     # A mark that is unlike the part cannot pass for it, so then an edge on the form is the part's own.
-    in_doubt = ~lost if patch.is_like_marks else has_no_edge | (np.abs(heights) > _OFF_FORM)
+    in_doubt = (
+        ~lost if patch.is_like_marks else (rays.strength <= 0) | (np.abs(rays.radius - rays.expected) > _OFF_FORM)
+    )
     if not np.count_nonzero(in_doubt):
         return MarkedRim(lost, in_doubt)
 
@@ -78,12 +78,9 @@ def read_over_marks(
     if not np.count_nonzero(near & in_doubt):
         return MarkedRim(lost, near)
 
-    backdrop = backdrop_of(marks, patch, on_form, outwards, near)
+    backdrop = backdrop_of(marks, patch, on_form, outwards, near, _inner_reach(patch))
     is_tried = np.zeros(count, bool)
-    heights[has_no_edge] = np.nan
-    _sort_rays(backdrop.shares, sign * heights, in_doubt, lost, is_tried)
-    backdrop.known[:, : MIDDLE - _inner_reach(patch)] = 0
-    backdrop.known[:, MIDDLE + REACH + 1 :] = 0
+    _sort_rays(backdrop.shares, block, sign, in_doubt, lost, is_tried)
     for other in neighbours:
         clearance = np.abs(on_form[:, None] + OFFSETS * outwards[:, None] - complex(other.x, other.y)) - other.radius
         backdrop.known[clearance < _BESIDE_NEIGHBOUR * shrink] = 0
@@ -117,7 +114,7 @@ def _near_marks(marks: BeltMarks, on_form: np.ndarray, outwards: np.ndarray, in_
     """Return a mask of the rays near a mark. Only those within a bump's window of a ray in doubt are looked up."""
     asked = _widened(in_doubt, WINDOW)
     near = np.zeros(len(asked), bool)
-    near[asked] = marks.cover(on_form[asked] + _PROBES * outwards[asked]).any(axis=0)
+    near[asked] = marks.cover((on_form + _PROBES * outwards).compress(asked, axis=1)).any(axis=0)
     return _widened(near, _SLACK_RAYS)
 
 
@@ -134,15 +131,17 @@ def _inner_reach(patch: Patch) -> int:
 
 @kernel
 def _sort_rays(
-    shares: np.ndarray, heights: np.ndarray, in_doubt: np.ndarray, lost: np.ndarray, is_tried: np.ndarray
+    shares: np.ndarray, block: np.ndarray, sign: int, in_doubt: np.ndarray, lost: np.ndarray, is_tried: np.ndarray
 ) -> None:
     """Fill `lost` with the rays whose edge a mark may have moved, and `is_tried` with those to try a bump on."""
     offsets = load(OFFSETS, 0, LANES)
-    for i in range(len(heights)):
+    rays = rays_of(block)
+    for i in range(len(in_doubt)):
         if not in_doubt[i]:
             continue
         is_mark = load(shares, i * LANES, LANES) > _SOME_MARK
-        inner, outer = (-REACH, REACH) if np.isnan(heights[i]) else (min(heights[i], 0), max(heights[i], 0))
+        height = sign * (rays.radius[i] - rays.expected[i])
+        inner, outer = (min(height, 0), max(height, 0)) if rays.strength[i] > 0 else (-REACH, REACH)
         lost[i] = bits(is_mark & (offsets > inner - _DRAWS_BEHIND) & (offsets <= outer + _DRAWS_AHEAD)) != 0
         is_tried[i] = lost[i] or bits(is_mark & (offsets >= -_HIDES_BEHIND) & (offsets <= _HIDES_AHEAD)) != 0
 

@@ -141,7 +141,7 @@ def exercise_patterns() -> None:
 @cache
 def exercise_foreign() -> None:
     """As `exercise_patterns`, for the kernels that only a job which judges needs."""
-    predictor = _striped_belt().patterns[0].predictor()
+    predictor = _striped_belt().patterns[0].predictor(1)
     predictor.on_marks(np.zeros((1, 2)))
     predictor.copies_of(np.zeros((1, 2)))
 

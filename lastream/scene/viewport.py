@@ -72,8 +72,8 @@ class Viewport:
 
     def belt_marks(self, frame: Frame, pattern: BeltPattern, cell_px: int) -> BeltMarks:
         """Return where the belt's pattern lies in this frame, for positions in the image."""
-        predictor = pattern.predictor()
-        marks = _MarksInImage(predictor, self.rectification, cell_px)
+        predictor = pattern.predictor(cell_px)
+        marks = _MarksInImage(predictor, self.rectification)
         return BeltMarks(marks.cover, marks.copies, predictor.colour, frame)
 
     def ovals(self, found: Detections, track_ids: list[int | None]) -> list[Contour]:
@@ -132,20 +132,20 @@ def _moved_span(start: int, length: int, shift: int, limit: int) -> tuple[int, i
 
 
 class _MarksInImage(NamedTuple):
-    """Wraps a predictor of the belt's marks, which works in cells, so that it takes and gives image positions."""
+    """Wraps a predictor of the belt's marks, which works in the picture, so that it takes and gives image positions."""
 
     predictor: MarkPredictor
     rectification: Rectification
-    cell_px: int
 
     def cover(self, positions: np.ndarray) -> np.ndarray:
-        return self.predictor.on_marks(self._in_cells(positions)).reshape(positions.shape)
+        return self.predictor.on_marks(self._in_picture(positions)).reshape(positions.shape)
 
     def copies(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        cells, in_view = self.predictor.copies_of(self._in_cells(positions))
-        points = self.rectification.points_to_image((cells.reshape(-1, 2) + 0.5) * self.cell_px - 0.5)
-        return points.view(complex).reshape(*positions.shape, -1), in_view.reshape(positions.shape)
+        points, in_view = self.predictor.copies_of(self._in_picture(positions))
+        if self.rectification.moves_points:
+            points = self.rectification.points_to_image(points.reshape(-1, 2))
+        return points.view(np.complex64).reshape(*positions.shape, -1), in_view.reshape(positions.shape)
 
-    def _in_cells(self, positions: ArrayLike) -> np.ndarray:
+    def _in_picture(self, positions: ArrayLike) -> np.ndarray:
         points = np.ascontiguousarray(positions, complex).view(float).reshape(-1, 2)
-        return (self.rectification.points_from_image(points) + 0.5) / self.cell_px - 0.5
+        return self.rectification.points_from_image(points) if self.rectification.moves_points else points

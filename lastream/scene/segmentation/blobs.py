@@ -182,11 +182,6 @@ def _cell_at(x: float, y: float, rows: int, columns: int) -> tuple[int, int]:
     return int(y) if is_in_view else -1, int(x)
 
 
-def above(contrast: np.ndarray, threshold: float) -> np.ndarray:
-    """Return a mask that is 255 where a plane exceeds the threshold."""
-    return cv2.threshold(contrast, threshold, 255, cv2.THRESH_BINARY)[1]
-
-
 def find_blobs(mask: np.ndarray, box: Box, frame: CellFrame) -> list[Blob]:
     """Return the blobs of a mask that are objects. The mask is empty outside `box`."""
     objects = []

@@ -10,10 +10,10 @@ import numpy as np
 
 from lastream.detection.detections import DETECTION, Detection, Detections, as_row, outline_detection
 from lastream.scene.segmentation.background import Background, Difference
-from lastream.scene.segmentation.blobs import Blob, Box, CellFrame, above, drop_stains, find_blobs, is_faint, mask_of
+from lastream.scene.segmentation.blobs import Blob, Box, CellFrame, drop_stains, find_blobs, is_faint, mask_of
 from lastream.scene.segmentation.containers import SortedBlobs, attach, find_containers
 from lastream.scene.segmentation.foreground import SHADOW_RADII, clear_foreground
-from lastream.scene.segmentation.grid import RING, Grid, square
+from lastream.scene.segmentation.grid import RING, Grid, above, square
 from lastream.scene.segmentation.pending import PendingBlobs
 from lastream.scene.segmentation.pieces import mend
 from lastream.scene.segmentation.plain_belt import estimate_empty

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from lastream.detection.rim import CIRCLE
 from lastream.imaging.planes import RUN, fill_run, load_run
 from lastream.imaging.pyramid import LEVELS, Pyramid
 from lastream.kernels.jit import float32, inline, int16, int32, kernel, step, uint8, uint64
@@ -163,7 +164,7 @@ class Grid:
         level = self.cell_px.bit_length() - 1
         has_colours = image.ndim > 2 and image.shape[2] > 1
         planes = np.empty((3 if has_colours else 1, *self.shape), np.uint8)
-        if pyramid and image.itemsize == 1 and 0 < level < LEVELS and pyramid.levels[level].size:
+        if pyramid and image.itemsize == 1 and level < LEVELS and pyramid.levels[level].size:
             shared = pyramid.levels[level]
             planes[: len(shared)] = shared
             if len(shared) < len(planes):
@@ -188,9 +189,11 @@ class Grid:
 
     def circles_in_cells(self, circles: Sequence[Circle]) -> np.ndarray:
         """Return the circles as `paint` and `rings` take them."""
+        records = np.fromiter(circles, CIRCLE, len(circles))
         offset = (self.cell_px - 1) / 2
-        rows = [(c.x - offset, c.y - offset, c.radius, c.oval.real, c.oval.imag) for c in circles]
-        return np.array(rows, float).reshape(-1, 5) / self.cell_px
+        ovals = records["oval"]
+        columns = [records["x"] - offset, records["y"] - offset, records["radius"], ovals.real, ovals.imag]
+        return np.divide(np.transpose(columns), self.cell_px, order="C")
 
     def paint(self, mask: np.ndarray, circles: np.ndarray, level: int, scale: float = 1.0) -> None:
         """Set to `level` the circles, enlarged by `scale`, and the cells that their edges blur into."""
@@ -215,6 +218,11 @@ def outline_matrix(units: np.ndarray) -> np.ndarray:
     """Return the matrix that takes circles to the x and y, in turn, of their rims in these directions."""
     ones = np.ones_like(units)
     return np.array([ones, 1j * ones, units, units.conj(), 1j * units.conj()]).view(float)
+
+
+def above(plane: np.ndarray, threshold: float) -> np.ndarray:
+    """Return a mask that is 255 where a plane exceeds the threshold."""
+    return cv2.threshold(plane, threshold, 255, cv2.THRESH_BINARY)[1]
 
 
 @cache

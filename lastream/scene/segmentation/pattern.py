@@ -33,26 +33,28 @@ from lastream.kernels.simd import (
     view,
     where,
 )
-from lastream.scene.segmentation.grid import NEUTRAL, square
+from lastream.scene.segmentation.grid import NEUTRAL, above, square
 from lastream.scene.segmentation.repeats import REFINING_FIT, Repeats, Step
 from lastream.scene.segmentation.rims import MIN_CONTRAST
 
 BLOCK = 4  # the cells in a square of this side share their steps
 VOTERS = 8  # the number of a cell's nearest visible copies that vote on whether it lies on a mark
+_RANKS = VOTERS // 2 + 1  # so many of the voters' lowest levels include their median
 COPIES = 3  # the number of a place's copies that show the gauge what lies under a rim
 QUORUM = 0.45  # of the voters must show a mark, as objects may hide the others
 DEPTH_RATIO = 2  # a mark may be this many times as deep as its copies
 MIN_MARK_CELLS = 32  # with fewer cells in marks, there is no pattern
 EDGE_SHARE = 0.25  # of a mark's depth is reached at its edge
 GRAIN_SHARE = 0.15  # of a usual mark's depth; anything shallower is the belt's grain
+CLEAR_SHARE = 2 * GRAIN_SHARE  # anything deeper is clearly a mark
 _SHADOW_SHARE = 0.2  # of a usual mark's depth: anything shallower is left out of a fit. Set on ray-traced belts
+_FAR_CELLS = 9999  # a shift that leaves any view
 _CHROMA_TO_BGR = np.array([[0, 1.773], [-0.714, -0.344], [1.403, 0]])
 
 # The bits of a cell's state.
 EXPECTED = 1  # its copies have a mark within a cell of it
 EXACT = 2  # they have one just there
 SHOWN = 4  # it is as dark as their marks
-ERASED = 8  # it was painted out
 
 
 class Relief(NamedTuple):
@@ -138,7 +140,7 @@ def poll_copies(
             tone = convert(gather(tones, at, uint8), int16)
             shifts = copies[row // BLOCK, column // BLOCK]
             voters = expected = exact = shown = full(0, int16, LANES)
-            for k in range(VOTERS):
+            for k in range(_RANKS):
                 store(ranked, k * LANES, full(255, int16, LANES))
             for n in range(len(shifts)):
                 level, depth, nearby, covered = _unpacked(_block_at(words, row + shifts[n, 1], column + shifts[n, 0]))
@@ -165,39 +167,27 @@ def poll_copies(
 
 
 @kernel
-def _paint_out(
-    planes: np.ndarray,
-    relief: Relief,
-    fills: np.ndarray,
-    grain: int,
-    chroma: np.ndarray,
-    states: np.ndarray,
-    erased: np.ndarray,
-) -> None:
-    """Give the marks the belt's tone in `planes`, and set them in `states` and in the mask `erased`."""
+def _spare_objects(states: np.ndarray, depths: np.ndarray, grain: int, mask: np.ndarray) -> None:
+    """Clear from a mask of the marks the objects of their tone that lie against them.
+
+    A sliver that is only near a mark is the mark's edge. Anything thicker is an object.
+    """
     columns = states.shape[1]
-    chromas = min(len(planes) - 1, len(chroma))
     row = 0
     for start in range(0, states.size, RUN):
-        is_deep = load_run(fills, start) - load_run(relief.tones, start) >= grain
-        cells = bits(is_deep & (ramp(int16, RUN) < min(states.size - start, RUN)))
+        is_doubtful = (load_run(mask, start) > 0) & _is_only_near_mark(load_run(states, start))
+        cells = bits(is_doubtful & (ramp(int16, RUN) < min(states.size - start, RUN)))
         while cells:
             at = start + first_bit(cells)
             cells &= cells - uint64(1)
             while at >= (row + 1) * columns:
                 row += 1
-            column = at - row * columns
-            # A sliver that is only near a mark is the mark's edge. Anything thicker is an object of the same tone.
-            if not (_is_only_near_mark(states[row, column]) and _is_thick(states, relief.depths, grain, row, column)):
-                planes[0, row, column] = fills[row, column]
-                for c in range(chromas):
-                    planes[1 + c, row, column] = chroma[c]
-                states[row, column] |= ERASED
-                erased[row, column] = 255
+            if _is_thick(states, depths, grain, row, at - row * columns):
+                mask[row, at - row * columns] = 0
 
 
 @inline
-def _is_only_near_mark(state: int) -> bool:
+def _is_only_near_mark(state: Vector) -> Vector:
     return state & (EXPECTED | EXACT | SHOWN) == EXPECTED | SHOWN
 
 
@@ -219,24 +209,37 @@ def _is_thick(states: np.ndarray, depths: np.ndarray, grain: int, row: int, colu
 @inline
 def _insert(ranked: np.ndarray, levels: Vector) -> None:
     """Insert levels into rows that are sorted in each lane. The greatest drops out."""
-    for k in range(VOTERS):
+    for k in range(_RANKS):
         row = load(ranked, k * LANES, LANES)
         store(ranked, k * LANES, min(row, levels))
         levels = max(row, levels)
 
 
+@inline
+def _in_cells(points: np.ndarray, n: int, cell_px: int) -> tuple[float, float]:
+    return (points[n, 0] + 0.5) * (1 / cell_px) - 0.5, (points[n, 1] + 0.5) * (1 / cell_px) - 0.5
+
+
+@inline
+def _block_of(x: float, y: float, shifts: np.ndarray) -> tuple[int, int]:
+    """Return the row and the column of the block that is nearest to a place in cells."""
+    return int(min(max(y / BLOCK, 0), len(shifts) - 1)), int(min(max(x / BLOCK, 0), shifts.shape[1] - 1))
+
+
 @kernel
-def _find_marked(words: np.ndarray, copies: np.ndarray, points: np.ndarray, least: float, marked: np.ndarray) -> None:
-    """Fill `marked` with whether the nearest copies of each point, as x and y in cells, are deeper than `least`."""
+def _find_marked(
+    words: np.ndarray, copies: np.ndarray, cell_px: int, points: np.ndarray, least: float, marked: np.ndarray
+) -> None:
+    """Fill `marked` with whether the nearest copies of each point are deeper than `least`."""
     rows, columns = words.shape
     last = 2 * copies.shape[2] - 2
     numbers = 2 * ramp(int32, LANES)
     for n in range(len(points)):
-        row = int(min(max(points[n, 1] / BLOCK, 0), len(copies) - 1))
-        column = int(min(max(points[n, 0] / BLOCK, 0), copies.shape[1] - 1))
+        own_x, own_y = _in_cells(points, n, cell_px)
+        row, column = _block_of(own_x, own_y, copies)
         shifts = gather(copies[row, column], min(numbers, last), int32)
-        x = min(max(points[n, 0] + BLOCK + convert(shifts << 16 >> 16, float32), 0), columns - 2)
-        y = min(max(points[n, 1] + BLOCK + convert(shifts >> 16, float32), 0), rows - 2)
+        x = min(max(own_x + BLOCK + convert(shifts << 16 >> 16, float32), 0), columns - 2)
+        y = min(max(own_y + BLOCK + convert(shifts >> 16, float32), 0), rows - 2)
         left, top = convert(x, int32), convert(y, int32)
         right, down = x - convert(left, float32), y - convert(top, float32)
         at = top * columns + left
@@ -252,22 +255,22 @@ def _find_marked(words: np.ndarray, copies: np.ndarray, points: np.ndarray, leas
 
 @kernel
 def _find_copies_in_view(
-    words: np.ndarray, shifts: np.ndarray, points: np.ndarray, found: np.ndarray, in_view: np.ndarray
+    words: np.ndarray, shifts: np.ndarray, cell_px: int, points: np.ndarray, found: np.ndarray, in_view: np.ndarray
 ) -> None:
     """Fill the results of `copies_of`. A part's edge blurs, so the four cells round a copy must all be uncovered."""
     rows, columns = words.shape
     for n in range(len(points)):
-        block_row = int(min(max(points[n, 1] / BLOCK, 0), len(shifts) - 1))
-        block_column = int(min(max(points[n, 0] / BLOCK, 0), shifts.shape[1] - 1))
+        own_x, own_y = _in_cells(points, n, cell_px)
+        block_row, block_column = _block_of(own_x, own_y, shifts)
         count = 0
         for k in range(shifts.shape[2]):
-            x = points[n, 0] + shifts[block_row, block_column, k, 0]
-            y = points[n, 1] + shifts[block_row, block_column, k, 1]
+            x = own_x + shifts[block_row, block_column, k, 0]
+            y = own_y + shifts[block_row, block_column, k, 1]
             left, top = int(min(max(x + BLOCK - 0.5, 0), columns - 3)), int(min(max(y + BLOCK - 0.5, 0), rows - 3))
             corners = words[top, left] | words[top, left + 2] | words[top + 2, left] | words[top + 2, left + 2]
             if corners >> 24:
                 continue
-            found[n, count, 0], found[n, count, 1] = x, y
+            found[n, count, 0], found[n, count, 1] = (x + 0.5) * cell_px - 0.5, (y + 0.5) * cell_px - 0.5
             count += 1
             if count == COPIES:
                 break
@@ -319,18 +322,19 @@ def median_level(levels: np.ndarray, mask: np.ndarray | None = None) -> float:
 
 
 class MarkPredictor(NamedTuple):
-    """Predicts where the belt's marks lie in one frame, even under parts. Places are x and y in cells."""
+    """Predicts where the belt's marks lie in one frame, even under parts. Points are x and y in pixels."""
 
     words: np.ndarray  # as `_packed` gives them
     copies: np.ndarray  # for each block, the shifts to its copies
     exact: np.ndarray  # the same shifts, not rounded
+    cell_px: int
     least_depth: float
     colour: np.ndarray  # of the marks, grey or BGR
 
     def on_marks(self, points: np.ndarray) -> np.ndarray:
         """Return whether points (n, 2) lie on a mark, hidden or not."""
         marked = np.empty(len(points), bool)
-        _find_marked(self.words, self.copies, np.ascontiguousarray(points, float), self.least_depth, marked)
+        _find_marked(self.words, self.copies, self.cell_px, points, self.least_depth, marked)
         return marked
 
     def copies_of(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -338,8 +342,8 @@ class MarkPredictor(NamedTuple):
 
         Where there are too few, the nearest is repeated.
         """
-        found, in_view = np.zeros((len(points), COPIES, 2)), np.zeros(len(points), bool)
-        _find_copies_in_view(self.words, self.exact, np.ascontiguousarray(points, float), found, in_view)
+        found, in_view = np.zeros((len(points), COPIES, 2), np.float32), np.zeros(len(points), bool)
+        _find_copies_in_view(self.words, self.exact, self.cell_px, points, found, in_view)
         return found, in_view
 
 
@@ -361,10 +365,11 @@ class BeltPattern:
         self.light = light
         self._marks = marks
         self._colour = self._colour_of_marks()
+        self._chroma_planes = [np.full(marks.picture.shape, level, np.uint8) for level in marks.chroma]
         self._next_refit_stage: Callable[[], None] | None = None
         rows, columns = (np.arange(0, side, BLOCK) + (BLOCK - 1) / 2 for side in marks.picture.shape)
         self._blocks = (columns + 1j * rows[:, None]).astype(np.complex64)
-        inside = cv2.distanceTransform((marks.picture > GRAIN_SHARE * 2).view(np.uint8), cv2.DIST_C, 3)
+        inside = cv2.distanceTransform((marks.picture > CLEAR_SHARE).view(np.uint8), cv2.DIST_C, 3)
         self.half_width_cells = min(round(float(np.percentile(inside[inside > 0], 98))), widest_cells // 2)
         self._side = 2 * self.half_width_cells + 3  # of the closing: whatever is thicker is no mark
         # In a row of close marks the nearest copies are passed over, or an object would be its own copy.
@@ -377,18 +382,22 @@ class BeltPattern:
         """Paint the marks out of a frame. `covered` masks the parts, where states are only set with `under_parts`."""
         marks = self._marks
         planes = ~planes if self.light else planes.copy()
-        relief = Relief.of(planes[0].copy(), covered, marks.level, self._side, self._line)
+        relief = Relief.of(planes[0], covered, marks.level, self._side, self._line)
         self._words = _packed(relief)
         grain = round(max(MIN_CONTRAST, GRAIN_SHARE * marks.depth))
-        states, fills, mask = (np.zeros(covered.shape, np.uint8) for _ in range(3))
-        ranked = np.empty((VOTERS, LANES), np.int16)
+        states, fills = np.zeros((2, *covered.shape), np.uint8)
+        ranked = np.empty((_RANKS, LANES), np.int16)
         poll_copies(self._words, relief.tones, self._copies, grain, under_parts, ranked, states, fills)
-        _paint_out(planes, relief, fills, grain, np.array(marks.chroma, np.uint8), states, mask)
+        mask = above(cv2.subtract(fills, relief.tones), grain - 1)
+        _spare_objects(states, relief.depths, grain, mask)
+        for plane, belt in zip(planes, (fills, *self._chroma_planes), strict=False):
+            cv2.copyTo(belt, mask, plane)
         return Erased(~planes if self.light else planes, states, mask)
 
-    def predictor(self) -> MarkPredictor:
+    def predictor(self, cell_px: int) -> MarkPredictor:
         """Return the predictor for the frame last erased."""
-        return MarkPredictor(self._words, self._copies, self._exact, EDGE_SHARE * self._marks.depth, self._colour)
+        least_depth = EDGE_SHARE * self._marks.depth
+        return MarkPredictor(self._words, self._copies, self._exact, cell_px, least_depth, self._colour)
 
     def _colour_of_marks(self) -> np.ndarray:
         """Return their grey level, or their blue, green and red."""
@@ -433,12 +442,10 @@ class BeltPattern:
 
     def _sample_marks(self, marks: PatternMarks) -> None:
         repeats = Repeats(marks.picture.clip(_SHADOW_SHARE), cv2.erode(marks.visible.view(np.uint8), square(3)))
-        self._next_refit_stage = partial(self._fit_next_step, repeats, marks.level, [])
+        self._next_refit_stage = partial(self._fit_steps, repeats, marks.level)
 
-    def _fit_next_step(self, repeats: Repeats, level: float, fitted: list[Step]) -> None:
-        fitted = [*fitted, repeats.fit(self.steps[len(fitted)], REFINING_FIT)]
-        stage = self._fit_next_step if len(fitted) < len(self.steps) else self._adopt_steps
-        self._next_refit_stage = partial(stage, repeats, level, fitted)
+    def _fit_steps(self, repeats: Repeats, level: float) -> None:
+        self._next_refit_stage = partial(self._adopt_steps, repeats, level, repeats.fit(self.steps, REFINING_FIT))
 
     def _adopt_steps(self, repeats: Repeats, level: float, fitted: list[Step]) -> None:
         steps = repeats.shortest(fitted)
@@ -458,16 +465,16 @@ class BeltPattern:
             rows = list(copies.items())
             copies = {(i, j): each for (i, _), row in rows for j, each in step.walk(row, 3 - abs(i)).items()}
         order = sorted(copies, key=lambda steps: steps[0] ** 2 + steps[1] ** 2)[1:]
-        shifts = np.stack([copies[steps] for steps in order], axis=-1) - self._blocks[..., None]
-        shifts = np.nan_to_num(shifts.astype(np.complex64).view(np.float32), nan=9999).clip(-9999, 9999)
+        shifts = np.stack([copies[steps] - self._blocks for steps in order], axis=-1, dtype=np.complex64)
+        shifts = np.fmin(shifts.view(np.float32), _FAR_CELLS).clip(-_FAR_CELLS)  # NaN becomes far too
         self._exact = shifts.reshape(*self._blocks.shape, -1, 2)
         self._copies = np.rint(self._exact).astype(np.int16)
 
 
 def _line(half: complex) -> np.ndarray:
     """Return a structuring element that is a line, from `-half` to `half`."""
-    reach = round(abs(half))
-    points = np.linspace(-1, 1, 2 * reach + 1) * half
-    element = np.zeros((2 * reach + 1, 2 * reach + 1), np.uint8)
-    element[reach + np.rint(points.imag).astype(int), reach + np.rint(points.real).astype(int)] = 1
+    points = np.linspace(-1, 1, 2 * round(abs(half)) + 1) * half
+    rows, columns = np.rint(points.imag).astype(int), np.rint(points.real).astype(int)
+    element = np.zeros((2 * rows.max() + 1, 2 * columns.max() + 1), np.uint8)
+    element[rows + rows.max(), columns + columns.max()] = 1
     return element

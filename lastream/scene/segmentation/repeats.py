@@ -5,10 +5,14 @@ Autocorrelation gives it at the middle of the pattern, and Lucas and Kanade's al
 Places and steps are complex numbers, in cells.
 """
 
+from collections.abc import Sequence
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import cv2
 import numpy as np
+
+from lastream.imaging.sampling import quick_median
 
 MIN_CORRELATION = 0.5  # of a pattern with itself one step on; a heap of nuts reaches 0.4
 RIVAL_SHARE = 0.75  # of the best step's correlation; with less, a step fits only some of the pattern
@@ -19,8 +23,8 @@ MAX_SAMPLES, MIN_SAMPLES = 2000, 50  # places on the pattern's edges, to which a
 GROWING_FIT = np.repeat(np.geomspace(0.06, 1, 7), 2)
 REFINING_FIT = np.ones(6)  # for a step that is nearly right already
 STIFFNESS = 0.05  # keeps a step constant where the picture does not constrain it, as along rods
-_TERM_STIFFNESS = STIFFNESS * np.tile([0, 0.2, 0.2, 1, 1, 1], 2)  # for the real parts of the terms, then the imaginary
-_DAMPING = np.diag(_TERM_STIFFNESS + STIFFNESS)
+_TERM_STIFFNESS = STIFFNESS * np.array([0, 0.2, 0.2, 1, 1, 1])
+_DAMPING = np.diag(np.tile(_TERM_STIFFNESS + STIFFNESS, 2))  # for the terms of a step's x, and then those of its y
 
 
 class Step(NamedTuple):
@@ -54,45 +58,57 @@ class Repeats:
     def __init__(self, picture: np.ndarray, visible: np.ndarray) -> None:
         self._picture = picture
         self._visible = visible.astype(np.float32)
-        layers = _layers(picture, self._visible)
-        slope = cv2.magnitude(*layers[1:3]) * self._visible
-        self._layers = cv2.merge(layers)
-        rows, columns = np.nonzero(slope >= 0.3 * slope.max())
-        chosen = np.random.default_rng(0).permutation(len(rows))[:MAX_SAMPLES]
-        places = (columns[chosen] + 1j * rows[chosen]).astype(np.complex64)
-        self._middle = complex(np.median(places.real), np.median(places.imag))
-        self._places = places[np.abs(places - self._middle).argsort(kind="stable")]
-        self._tones = self._read(self._places)[0]
+        self._smooth = cv2.GaussianBlur(picture, (0, 0), 0.8)
+        self._slopes = [cv2.Sobel(self._smooth, -1, dx, 1 - dx, scale=1 / 8) for dx in (1, 0)]
+        steepness = cv2.magnitude(*self._slopes) * self._visible
+        on_edges = np.flatnonzero(steepness >= 0.3 * steepness.max())
+        rows, columns = np.divmod(_thinned(on_edges), picture.shape[1])
+        self._middle = complex(quick_median(columns), quick_median(rows))
+        places = (columns + 1j * rows).astype(np.complex64)
+        self._places = places[np.abs(places - self._middle).argsort()]
+
+    @cached_property
+    def _layers(self) -> np.ndarray:
+        """The channels that `_read` gives. A picture without a repeat never needs them."""
+        return cv2.merge([self._smooth, *self._slopes, self._visible])
 
     def find(self) -> list[Step]:
         """Return the steps: none without a pattern, one for marks in a row, and two for a lattice or for rods."""
         scale = max(self._picture.shape) / 2
         peaks = self._peaks()
         peaks += [1j * peak for peak in peaks[:1]]  # along rods every shift fits, so none is a peak
-        steps = [self.fit(Step(np.array([peak, 0, 0, 0, 0, 0]), self._middle, scale), GROWING_FIT) for peak in peaks]
+        steps = self.fit([Step(np.array([peak, 0, 0, 0, 0, 0]), self._middle, scale) for peak in peaks], GROWING_FIT)
         scores = [self._correlation(step) if abs(step.at_middle) >= 2 else 0 for step in steps]
         least = max(MIN_CORRELATION, RIVAL_SHARE * max(scores, default=0))
         good = [step for step, score in zip(steps, scores, strict=True) if score >= least]
         return good[:1] + [step for step in good[1:] if _differ_in_direction(step.at_middle, good[0].at_middle)][:1]
 
-    def fit(self, step: Step, shares: np.ndarray) -> Step:
-        """Return the step aligned with this picture, by one Gauss-Newton round for each of the `shares`."""
-        offsets = (self._places - step.middle) / step.scale
+    def fit(self, steps: list[Step], shares: np.ndarray) -> list[Step]:
+        """Return the steps aligned with this picture, by one Gauss-Newton round for each of the `shares`.
+
+        The steps must have the same middle and scale. They are fitted side by side, which saves calls.
+        """
+        if not steps:
+            return steps
+        offsets = (self._places - steps[0].middle) / steps[0].scale
         x, y = offsets.real, offsets.imag
         basis = np.array([np.ones_like(x), x, y, x * x, x * y, y * y])
-        terms = step.terms
+        places = np.array([self._places.real, self._places.imag])
+        own_tones = self._read(places[None])[0]
+        terms = np.array([(step.terms.real, step.terms.imag) for step in steps])  # by [step, x or y, term]
         for share in shares:
             count = max(round(share * len(x)), min(len(x), MIN_SAMPLES))
             own_basis = basis[:, :count]
-            samples = self._read(self._places[:count] + terms.astype(np.complex64) @ own_basis)
-            tone, visible = samples[0], samples[3]
-            errors = self._tones[:count] - tone
-            slopes = (samples[1:3, None].copy() * own_basis).reshape(-1, count)  # of the tone, with each real term
-            weighted = slopes * (visible / (1 + (errors / 0.25) ** 2))
-            pull = _TERM_STIFFNESS * np.concatenate([terms.real, terms.imag]) / max(abs(terms[0]), 1)
-            change = np.linalg.solve(weighted @ slopes.T + _DAMPING, weighted @ errors - pull)
-            terms = terms + change[:6] + 1j * change[6:]
-        return step._replace(terms=terms)
+            tones, *slopes_xy, visible = self._read(places[:, :count] + terms.astype(np.float32) @ own_basis)
+            errors = own_tones[:, :count] - tones
+            # How each tone changes with each term, by [step, term of x or y, place].
+            slopes = (np.stack(slopes_xy, axis=1)[:, :, None] * own_basis).reshape(len(steps), -1, count)
+            weighted = slopes * (visible / (1 + (errors / 0.25) ** 2))[:, None]
+            lengths = np.maximum(np.hypot(terms[:, :1, :1], terms[:, 1:, :1]), 1)
+            pull = (_TERM_STIFFNESS * terms / lengths).reshape(len(steps), -1, 1)
+            normal = weighted @ slopes.transpose(0, 2, 1) + _DAMPING
+            terms += np.linalg.solve(normal, weighted @ errors[..., None] - pull).reshape(terms.shape)
+        return [step._replace(terms=own[0] + 1j * own[1]) for step, own in zip(steps, terms, strict=True)]
 
     def shortest(self, steps: list[Step]) -> list[Step]:
         """Return the two shortest steps of a lattice. Among many parts, those found first may skip every other row."""
@@ -110,44 +126,49 @@ class Repeats:
         while count := round((second.at_middle / first.at_middle).real * 0.9):
             shorter = second._replace(terms=second.terms - count * first.terms)
             first, second = sorted((first, shorter), key=lambda step: abs(step.at_middle))
-        return [step if any(step is old for old in steps) else self.fit(step, REFINING_FIT) for step in (first, second)]
+        is_unchanged = all(any(step is old for old in steps) for step in (first, second))
+        return [first, second] if is_unchanged else self.fit([first, second], REFINING_FIT)
 
     def holds(self, step: Step) -> bool:
         """Return whether the picture repeats by this step."""
         return self._correlation(step) >= MIN_CORRELATION
 
-    def _read(self, places: np.ndarray) -> np.ndarray:
-        """Return four rows: the tone at each place, its slopes in x and y, and whether it is visible."""
-        where = places.astype(np.complex64).view(np.float32).reshape(1, -1, 2)
-        return cv2.remap(self._layers, where[..., 0], where[..., 1], cv2.INTER_LINEAR)[0].T
+    def _read(self, places: np.ndarray) -> Sequence[np.ndarray]:
+        """Return four arrays by [row, place]: the tone, its slopes in x and y, and whether the place is visible.
+
+        `places` are float32, by [row, x or y, place].
+        """
+        return cv2.split(cv2.remap(self._layers, places[:, 0], places[:, 1], cv2.INTER_LINEAR))
 
     def _correlation(self, step: Step) -> float:
         """Correlate the picture with itself one step on, near the pattern's edges, so that plain belt adds nothing."""
-        jitter = np.random.default_rng(0).uniform(-0.5, 0.5, (len(self._places), 2)) @ (1, 1j)
-        places = self._places + abs(step.at_middle) * jitter
-        here, there = self._read(places), self._read(places + step.at(places))
-        both = here[3] * there[3] > 0.5
+        here = self._places + abs(step.at_middle) * _jitter()[: len(self._places)]
+        there = here + step.at(here)
+        tones, _, _, visible = self._read(np.array([(here.real, here.imag), (there.real, there.imag)], np.float32))
+        both = visible[0] * visible[1] > 0.5
         if np.count_nonzero(both) < min(MIN_SAMPLES, len(both) / 2):
             return 0.0
-        a, b = (tones[both] - tones[both].mean() for tones in (here[0], there[0]))
+        shown = tones.compress(both, axis=1)
+        a, b = shown - shown.mean(axis=1, keepdims=True)
         return float(a @ b / (np.sqrt((a @ a) * (b @ b)) + 1e-6))
 
     def _peaks(self) -> list[complex]:
         """Return the shortest shifts at which the autocorrelation peaks. Those in a new direction are preferred."""
         correlation = self._autocorrelation()
         reach = len(correlation) // 2
-        shifts = np.arange(-reach, reach + 1) + 1j * np.arange(-reach, reach + 1)[:, None]
-        ranked = correlation - (0.1 / reach * np.abs(shifts)).astype(np.float32)  # on a ridge, the nearest point peaks
+        near = np.arange(-reach, reach + 1, dtype=np.float32)
+        distances = np.sqrt(near * near + (near * near)[:, None])
+        ranked = correlation - 0.1 / reach * distances  # on a ridge, the nearest point peaks
         is_peak = (ranked == cv2.dilate(ranked, np.ones((3, 3), np.uint8))) & (correlation > MIN_CORRELATION / 2)
-        is_peak &= (shifts.imag > 0) | (shifts.imag == 0) & (shifts.real > 0)
+        is_peak.flat[: is_peak.size // 2 + 1] = False  # up to zero shift, they mirror the rest
         # Halfway to a true repeat, the picture is unlike itself.
-        rows, columns = is_peak.nonzero()
+        rows, columns = np.divmod(np.flatnonzero(is_peak), len(is_peak))
         along = np.linspace(0, 1, 9)[:, None]
         between = correlation[tuple(np.rint(reach + along * (each - reach)).astype(int) for each in (rows, columns))]
         scores = correlation[rows, columns]
         is_distinct = scores - between.min(axis=0) > MIN_CORRELATION / 3
         is_strong = scores >= RIVAL_SHARE**2 * scores[is_distinct].max(initial=0)
-        peaks = shifts[rows, columns][is_distinct & is_strong]
+        peaks = (columns - reach + 1j * (rows - reach))[is_distinct & is_strong]
         nearest = sorted(peaks.tolist(), key=abs)[: 4 * MAX_CANDIDATES]
         novel = [
             peak for n, peak in enumerate(nearest) if all(_differ_in_direction(peak, other) for other in nearest[:n])
@@ -164,27 +185,40 @@ class Repeats:
             np.exp(-0.5 * ((np.arange(side, dtype=np.float32) - middle) / sigma) ** 2)
             for side, middle in ((columns, self._middle.real), (rows, self._middle.imag))
         )
-        weights = self._visible * across * down[:, None] + np.float32(1e-6)
-        varying = weights * (self._picture - (weights * self._picture).sum() / weights.sum())
+        weights = self._visible * across
+        weights *= down[:, None]
+        weights += 1e-6
+        varying = self._picture - np.vdot(weights, self._picture) / weights.sum()
+        varying *= weights
         products, overlaps = (_shifted_products(each, reach) for each in (varying, weights))
         covariance = products / np.maximum(overlaps, 0.03 * overlaps[reach, reach])
         return np.asarray(covariance / max(covariance[reach, reach], 1e-9))
 
 
-def _layers(picture: np.ndarray, visible: np.ndarray) -> list[np.ndarray]:
-    """Return the smoothed picture, its slopes in x and y, and the mask."""
-    smooth = cv2.GaussianBlur(picture, (0, 0), 0.8)
-    return [smooth, *(cv2.Sobel(smooth, -1, dx, 1 - dx, scale=1 / 8) for dx in (1, 0)), visible]
+@cache
+def _jitter() -> np.ndarray:
+    """Return a random shift of up to half a unit in x and y for each sample, the same in every run."""
+    return np.random.default_rng(0).uniform(-0.5, 0.5, 2 * MAX_SAMPLES).astype(np.float32).view(np.complex64)
+
+
+def _thinned(cells: np.ndarray) -> np.ndarray:
+    """Return at most MAX_SAMPLES of the cells: a random one from each of that many equal runs."""
+    if len(cells) <= MAX_SAMPLES:
+        return cells
+    shares = (np.arange(MAX_SAMPLES) + 0.5 + _jitter().real) / MAX_SAMPLES
+    return cells[(shares * len(cells)).astype(int)]
 
 
 def _shifted_products(plane: np.ndarray, reach: int) -> np.ndarray:
     """Return the sum of the plane times a shifted copy of it, for each shift up to `reach`."""
     padded = np.zeros([cv2.getOptimalDFTSize(side + reach) for side in plane.shape], np.float32)
     padded[: plane.shape[0], : plane.shape[1]] = plane
-    spectrum = cv2.dft(padded)
-    products = cv2.idft(cv2.mulSpectrums(spectrum, spectrum, 0, conjB=True), flags=cv2.DFT_REAL_OUTPUT | cv2.DFT_SCALE)
-    near = np.arange(-reach, reach + 1)
-    return products[np.ix_(near, near)]
+    # The transforms work in place, as fresh memory takes longer to touch than to transform.
+    cv2.dft(padded, padded)
+    cv2.mulSpectrums(padded, padded, 0, padded, conjB=True)
+    cv2.idft(padded, padded, cv2.DFT_REAL_OUTPUT | cv2.DFT_SCALE)
+    downwards = np.hstack([padded[: reach + 1, -reach:], padded[: reach + 1, : reach + 1]])
+    return np.vstack([downwards[:0:-1, ::-1], downwards])  # opposite shifts give the same sum
 
 
 def _differ_in_direction(a: complex, b: complex) -> bool:

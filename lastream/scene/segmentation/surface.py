@@ -13,11 +13,21 @@ import cv2
 import numpy as np
 
 from lastream.detection.detections import Detections, max_centre_offset_px
-from lastream.scene.segmentation.grid import Grid, square
-from lastream.scene.segmentation.pattern import ERASED, EXACT, EXPECTED, SHOWN, BeltPattern, PatternMarks, median_level
+from lastream.kernels.jit import int32, kernel
+from lastream.kernels.simd import bits, convert, count_bits
+from lastream.scene.segmentation.grid import RING_CELLS, Grid, ring_of, square
+from lastream.scene.segmentation.pattern import (
+    CLEAR_SHARE,
+    EXACT,
+    EXPECTED,
+    SHOWN,
+    BeltPattern,
+    PatternMarks,
+    median_level,
+)
 from lastream.scene.segmentation.repeats import Repeats
 from lastream.scene.segmentation.rims import FRINGE_RADII, USUAL_CONTRAST, WHOLE_SCORE, is_convincing
-from lastream.values.geometry import Circle, close_indices
+from lastream.values.geometry import Circle
 
 WIDEST_MARK = 0.6  # of the part's diameter
 MAX_PATTERNS = 2  # such as holes and lacing, or the gaps between rods and the glints on them
@@ -28,7 +38,7 @@ MAX_SURVEY_FRAMES = 64  # from one survey to the next
 FEW = 4  # crossings of a rim, or loose circles, that chance may give
 MANY_STRAYS = 8  # objects that are unlike the parts. More than this many may be the marks of a pattern.
 HOLE_SHARE = 0.5  # of a hole's inside lies where a mark is expected; a part may hide half of that
-_INSIDE_HOLE = np.array([[[1, 1, share, share, share]] for share in (0.35, 0.7)])  # scales a circle to two inner rings
+_INSIDE_HOLE = (0.35, 0.7)  # of a circle's radius: the two rings on which its inside is read
 
 
 class BeltFrame(NamedTuple):
@@ -155,9 +165,9 @@ class BeltSurface:
             whole = (2 * circle.radius for circle in circles if circle.score >= WHOLE_SCORE)
             self._largest_px = max((diameter for diameter in whole if diameter < view_px / 2), default=view_px / 8)
         part_px = self._part_px or self._largest_px
-        large = (circle for circle in circles if 2 * circle.radius > WIDEST_MARK * part_px)
+        least = WIDEST_MARK * part_px / 2
         widest = max(part_px, view_px / 4)  # a larger circle may be a window
-        parts = [circle for circle in large if circle.radius <= widest and is_convincing(circle, part_px)]
+        parts = [circle for circle in circles if least < circle.radius <= widest and is_convincing(circle, part_px)]
         return BeltFrame(self.grid, planes, circles, part_px, self.grid.circles_in_cells(parts))
 
 
@@ -175,27 +185,47 @@ def _find_holes(frame: BeltFrame, states: np.ndarray) -> list[bool]:
 
     A mark counts even if it lies partly under a part, or shows through its bore.
     """
-    grid = frame.grid
-    cells = grid.circles_in_cells(frame.circles)
-    radii = cells[:, 2]
-    inside = grid.rings(states, (cells * _INSIDE_HOLE).reshape(-1, 5), 0.0).reshape(len(_INSIDE_HOLE), len(cells), -1)
-    samples = inside.shape[0] * inside.shape[2]
-    holes = (inside & EXPECTED).sum(axis=(0, 2)) > EXPECTED * HOLE_SHARE * samples
-    holes &= 2 * radii * grid.cell_px <= WIDEST_MARK * frame.part_px
-    if not holes.any():
-        return []
-    holes &= (inside & SHOWN).sum(axis=(0, 2)) > SHOWN * HOLE_SHARE / 2 * samples
+    cells = frame.grid.circles_in_cells(frame.circles)
+    cell_px = frame.grid.cell_px
+    max_radius = WIDEST_MARK * frame.part_px / 2 / cell_px
+    is_hole = np.empty(len(cells), bool)
+    _mark_holes(states, cells, frame.parts, max_radius, max_centre_offset_px(0) / cell_px, np.empty(5), is_hole)
+    return list(is_hole.tolist()) if is_hole.any() else []
+
+
+@kernel
+def _mark_holes(
+    states: np.ndarray,
+    circles: np.ndarray,
+    parts: np.ndarray,
+    max_radius: float,
+    centring: float,
+    ring: np.ndarray,
+    is_hole: np.ndarray,
+) -> None:
+    """Fill `is_hole`. Lengths are in cells, and a bore may be `centring` off centre. `ring` is scratch space."""
+    samples = len(_INSIDE_HOLE) * RING_CELLS
+    for n in range(len(circles)):
+        expected = shown = 0
+        for share in _INSIDE_HOLE:
+            for k in range(len(ring)):
+                ring[k] = circles[n, k] * (1.0 if k < 2 else share)
+            inside = convert(ring_of(states, ring, 0.0), int32)
+            expected += count_bits(bits(inside & EXPECTED > 0))
+            shown += count_bits(bits(inside & SHOWN > 0))
+        is_on_mark = (expected > HOLE_SHARE * samples) & (shown > HOLE_SHARE / 2 * samples)
+        is_hole[n] = is_on_mark & (circles[n, 2] <= max_radius)
     # A part's only bore may be no wider than a mark, and lie just over one.
-    positions = cells[:, 0] + 1j * cells[:, 1]
-    part_positions, part_radii = frame.parts[:, 0] + 1j * frame.parts[:, 1], frame.parts[:, 2]
-    centring_cells = max_centre_offset_px(0) / grid.cell_px
-    parts, bores = close_indices(part_positions, centring_cells + 0.1 * part_radii, positions)
-    is_centred = np.abs(positions[bores] - part_positions[parts]) <= centring_cells + 0.1 * radii[bores]
-    is_bore = is_centred & (radii[bores] < 0.9 * part_radii[parts])
-    pairs = sorted(zip(parts[is_bore].tolist(), bores[is_bore].tolist(), strict=True), key=lambda pair: radii[pair[1]])
-    widest_bore_of_part = dict(pairs)
-    holes[list(widest_bore_of_part.values())] = False
-    return list(holes.tolist()) if holes.any() else []
+    for part in range(len(parts)):
+        bore = -1
+        widest = 0.0
+        for n in range(len(circles)):
+            dx, dy, radius = circles[n, 0] - parts[part, 0], circles[n, 1] - parts[part, 1], circles[n, 2]
+            slack = centring + 0.1 * radius
+            if (dx * dx + dy * dy <= slack * slack) & (widest <= radius) & (radius < 0.9 * parts[part, 2]):
+                bore, widest = n, radius
+        if bore >= 0:
+            is_hole[bore] = False
 
 
 def _find_pattern(frame: BeltFrame, erased: np.ndarray | None, from_start: bool) -> BeltPattern | None:
@@ -260,8 +290,8 @@ class _Evidence:
         self._marks = marks
         self._frame = frame
         self._covered = frame.covered()
-        self._states = pattern.erase(frame.planes, self._covered).states
-        self._shown = ((self._states == EXPECTED | EXACT | SHOWN | ERASED) > self._covered).view(np.uint8)
+        _, self._states, erased = pattern.erase(frame.planes, self._covered)
+        self._shown = (((self._states & erased) == EXPECTED | EXACT | SHOWN) > self._covered).view(np.uint8)
         self._points = np.argwhere(self._shown)[:, ::-1].astype(np.int32)
         boxes = cv2.connectedComponentsWithStats(self._shown)[2][1:]
         self._count = len(boxes)
@@ -306,5 +336,9 @@ class _Evidence:
         marks, shown = self._marks, self._shown
         level = 255 - marks.level if self._pattern.light else marks.level
         belt = (np.abs(self._frame.planes[0] - np.float32(level)) <= marks.depth / 4) | (shown > 0)
-        hull = cv2.fillConvexPoly(np.zeros_like(shown), cv2.convexHull(self._points), 1)
+        # The belt's grain has copies everywhere, by any step, so it says nothing of how far the marks reach.
+        points = cv2.findNonZero(shown & (marks.picture > CLEAR_SHARE))
+        if points is None:
+            return 0.0
+        hull = cv2.fillConvexPoly(np.zeros_like(shown), cv2.convexHull(points), 1)
         return float(cv2.dilate(hull, square(round(abs(self._step)) | 1))[belt].mean())

@@ -48,10 +48,11 @@ def test_copies_are_polled_as_cell_by_cell(count):
 
 
 @pytest.mark.parametrize("channels", [(), (3,), (4,)])
-def test_the_cells_from_the_pyramid_are_those_from_the_image(channels):
+@pytest.mark.parametrize("size", [(1283, 722), (321, 181)])
+def test_the_cells_from_the_pyramid_are_those_from_the_image(channels, size):
     coarse = np.random.default_rng(0).integers(0, 256, (18, 32, *channels), np.uint8)
-    image = cv2.resize(coarse, (1283, 722))
-    grid = Grid(1283, 722, None)
+    image = cv2.resize(coarse, size)
+    grid = Grid(*size, None)
     planes = PlaneMaker()(image)
     shared = grid.reduce(image, 255, PyramidMaker(planes.shape, 4)(planes))
     assert np.abs(shared.astype(int) - grid.reduce(image)).max() <= (4 if channels else 0)
