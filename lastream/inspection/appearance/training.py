@@ -3,7 +3,6 @@
 A *stray* is an outlier among the taught parts, which is left out of the model.
 """
 
-import math
 from collections.abc import Sequence
 from functools import cache, partial
 from itertools import compress
@@ -13,6 +12,13 @@ import numpy as np
 
 from lastream.inspection.appearance.centring import PROFILE_RINGS
 from lastream.inspection.appearance.describer import FILTERS, Describer
+from lastream.inspection.appearance.distance_limits import (
+    MAD_TO_SIGMA,
+    PASS_RATE,
+    cell_limit,
+    narrowest_limit,
+    prediction_limit,
+)
 from lastream.inspection.appearance.features import COLUMNS, ROWS, Look
 from lastream.inspection.appearance.form import USUAL, Form, Specimen, Unwrapped, is_mostly_seen
 from lastream.inspection.appearance.form_learning import MAX_LIGHT_SLOPE, learn_form
@@ -20,6 +26,7 @@ from lastream.inspection.appearance.groups import find_looks, group_pictures
 from lastream.inspection.appearance.memory import BLOCK, MemoryBank, Metric
 from lastream.inspection.appearance.model import AppearanceModel, gain_of
 from lastream.inspection.appearance.shapes import misfit, most_varied, with_gaps_filled
+from lastream.inspection.appearance.stains import rejecting_stains
 from lastream.inspection.appearance.unwrap import REACH
 from lastream.measurement.outline import RAYS
 from lastream.values.geometry import Circle
@@ -27,10 +34,6 @@ from lastream.values.geometry import Circle
 FOLDS = 4
 
 # These were set on bottle mouths, castings, biscuits and ray-traced washers.
-_PASS_RATE = 0.972  # of good parts, if their distances are log-normal with the tail that was seen
-_MAX_SIGMAS = 3.0  # from the median log distance to the limit
-_MIN_SPREAD = 0.1  # of the log distance
-_FEW_PARTS, _FEW_PARTS_SIGMAS = 12, 2.0  # with fewer parts than the first, the limit is at the second
 # A part is suspect if its distance exceeds the median by a factor, plus this many standard deviations.
 _SUSPECT_SIGMAS = 3.0
 _SUSPECT_FACE_FACTOR = 1.4  # for the face alone
@@ -49,10 +52,6 @@ _POSE_JITTER = 0.007  # in radii: the random error in place and size that augmen
 _SHAPES_PASS_RATE = 0.995
 _MIN_SHAPE_LIMITS = np.array([0.025, 0.013])  # for the two distances of a Misfit
 _ADDED_SCORE = 0.6  # the most that a part scores once it has been added to a model
-_Z90, _Z95 = 1.2816, 1.6449  # percentiles of the standard normal distribution
-_MAD_TO_SIGMA = 1.4826
-_TAIL_EFFICIENCY = 0.27  # degrees of freedom for each part, of a spread from the median and the 90th percentile
-_HEAVIEST_TAIL = 2.0  # times the spread of the bulk; a heavier tail is bad parts that were not found to be strays
 
 
 class AppearanceFit(NamedTuple):
@@ -86,7 +85,7 @@ def train(
         parts: A number for each specimen, if some are views of one part, which must then pass in all of them.
     """
     form = learn_form(specimens, is_circle, bore)
-    pass_rate = _PASS_RATE ** (1 / in_pack)
+    pass_rate = PASS_RATE ** (1 / in_pack)
     numbers = np.arange(len(specimens)) if parts is None else np.array(parts)
     screened = _fit_without_strays(specimens, form, numbers, in_pack, pass_rate)
     if describer == FILTERS:
@@ -176,7 +175,7 @@ def _fit(
     channels = min(3, *(np.atleast_3d(each.image).shape[2] for each in specimens))
     parts = views.parts[numbers]
     worst_views = np.array([held_out[parts == part].max() for part in np.unique(parts)])
-    limit = _prediction_limit(worst_views, pass_rate, len(np.unique(groups)))
+    limit = cell_limit(worst_views, pass_rate, len(np.unique(groups)))
     memory = MemoryBank.of(taught.reshape(-1, *taught.shape[2:]), form.describer.metric)
     model = AppearanceModel(
         form,
@@ -191,6 +190,8 @@ def _fit(
         shapes,
         shape_limits,
     )
+    lowest_limit = max(narrowest_limit(worst_views), form.describer.min_limit)
+    model = rejecting_stains(model, [specimens[n] for n in numbers], lowest_limit)
     scores = np.zeros(len(specimens))
     scores[~is_stray] = np.max([held_out / model.limit, tints, shape_scores], axis=0)
     scores[is_stray] = [model.compare(specimens[n]).score for n in np.flatnonzero(is_stray).tolist()]
@@ -224,7 +225,7 @@ def _learn_shapes(
     others = {fold: shapes[own_folds != fold] for fold in np.unique(own_folds).tolist()}
     misfits = np.array([misfit(shape, others[fold]).distances for shape, fold in zip(seen, own_folds, strict=True)])
     limits = [
-        _prediction_limit(own.clip(floor / 3), _SHAPES_PASS_RATE, len(shapes))
+        prediction_limit(own.clip(floor / 3), _SHAPES_PASS_RATE, len(shapes))
         for own, floor in zip(misfits.T, least, strict=True)
     ]
     limits = np.maximum(limits, least)
@@ -271,7 +272,7 @@ def _are_outliers(distances: np.ndarray, factor: float) -> np.ndarray:
     """Return a mask of the distances that exceed the upper end of the usual scatter by this factor."""
     logs = np.log(distances.clip(FILTERS.min_limit / factor))
     excess = logs - np.median(logs)
-    return np.asarray(excess > np.log(factor) + _SUSPECT_SIGMAS * _MAD_TO_SIGMA * np.median(np.abs(excess)))
+    return np.asarray(excess > np.log(factor) + _SUSPECT_SIGMAS * MAD_TO_SIGMA * np.median(np.abs(excess)))
 
 
 def _learn_colours(faces: Sequence[np.ndarray], groups: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -297,27 +298,6 @@ def _held_out_distances(
         for n in np.flatnonzero(folds == fold).tolist():
             distances[n] = memory.anomaly(taught[n, 0], parts[n].ignored).distance
     return distances
-
-
-def _prediction_limit(distances: np.ndarray, pass_rate: float, parts: int) -> float:
-    """Return the distance within which `pass_rate` of new good parts should lie.
-
-    It is set by the distribution's tail and not by the worst distance, which one odd part would decide.
-    """
-    from scipy.special import stdtrit  # here, as only teaching needs it
-
-    logs = np.log(distances.clip(1e-3))
-    middle, high = np.quantile(logs, [0.5, 0.9])
-    spread = min((high - middle) / _Z90, _HEAVIEST_TAIL * _MAD_TO_SIGMA * np.median(np.abs(logs - middle)))
-    if pass_rate > _PASS_RATE:  # in a pack the tail is heavy with good parts
-        spread = (spread + max(spread, (float(np.quantile(logs, 0.95)) - middle) / _Z95)) / 2
-    count = len(distances)
-    factor = float(stdtrit(max(_TAIL_EFFICIENCY * parts, 1), pass_rate)) * math.sqrt(1 + math.pi / 2 / parts)
-    sigmas = min(factor, _MAX_SIGMAS)  # the factor is that of a prediction interval about a median
-    if min(count, 2 * parts) < _FEW_PARTS:  # too few to show a tail, so err towards rejecting good parts
-        sigmas = _FEW_PARTS_SIGMAS
-        spread = min(spread, _MAD_TO_SIGMA * np.median(np.abs(logs - middle)))
-    return float(np.exp(middle + sigmas * max(spread, _MIN_SPREAD)))
 
 
 @cache
