@@ -4,6 +4,7 @@ A cell is a square of samples, and a row of cells is one vector in the kernels. 
 depends on how the part is rotated. Levels are square roots of grey levels: see `unwrap.ROOT`.
 """
 
+import threading
 from typing import NamedTuple
 
 import cv2
@@ -84,6 +85,7 @@ def _planar(values: np.ndarray) -> np.ndarray:
 
 _NUMBERS = np.arange(1, HARMONICS + 1)
 _FINE_TURNS = directions(_SUBSTEPS * _PATTERN_ANGLES)
+_TURN_FACTORS = _FINE_TURNS[-np.outer(np.arange(len(_FINE_TURNS)), _NUMBERS) % len(_FINE_TURNS)].astype(np.complex64)
 _WAVES = directions(_PATTERN_ANGLES)[np.outer(np.arange(_PATTERN_ANGLES), _NUMBERS) % _PATTERN_ANGLES]
 _SHADING_FILTER = _gaussian(_SHADING_SIGMA, _FILTER_REACH)
 _ONE_SIDED = np.where(_NUMBERS < HARMONICS, 2, 1)  # every harmonic but the last stands for its mirror image too
@@ -112,6 +114,16 @@ _SUBSTEP_TURNS = _planar(
 )
 
 
+class _Workspace(threading.local):
+    """Scratch space for `_describe`. Each thread keeps its own, as clearing a new one for each part is slow."""
+
+    def __init__(self) -> None:
+        self.planes = scratch((3, RINGS + 1, _PITCH), np.float32)
+
+
+_WORKSPACE = _Workspace()
+
+
 class Look(NamedTuple):
     """What one part looks like, before it is compared with any other."""
 
@@ -127,7 +139,7 @@ class Look(NamedTuple):
         cells = np.zeros((ROWS, CHANNELS, COLUMNS), np.float32)
         spectrum = np.empty((PATTERN_RINGS, _PATTERN_ANGLES), np.float32)
         means = np.empty((RIPPLE, ROWS), np.float32)
-        planes = scratch((3, RINGS + 1, _PITCH), np.float32)
+        planes = _WORKSPACE.planes
         luma = planes[0, :RINGS]
         root_slope = most_slope / 2  # in root levels, light rises half as steeply
         workspace = planes[1], planes[2], np.empty_like(spectrum)
@@ -149,7 +161,7 @@ class Look(NamedTuple):
         turned = np.empty((_SUBSTEPS, _PATTERN_ANGLES), np.float32)
         spectra = self.spectrum.view(np.float32), usual.view(np.float32)
         turn = _best_turn(*spectra, _SUBSTEP_TURNS, _INVERSE_TRANSFORM, turned, np.empty_like(turned))
-        return _FINE_TURNS.take(-turn * _NUMBERS % len(_FINE_TURNS)).astype(np.complex64)
+        return np.asarray(_TURN_FACTORS[turn])
 
     def features(self, usual: np.ndarray, gain: float) -> np.ndarray:
         """Return features of shape (ROWS, COLUMNS, channels).

@@ -85,7 +85,8 @@ class MemoryBank(NamedTuple):
         worst = np.empty(MAX_MARKED_CELLS + 1, np.int64)
         squares = np.empty(MAX_MARKED_CELLS + 1, np.float32)
         ignored = _NONE_IGNORED if ignored is None else ignored
-        distance, count = _find_worst(self.cells, cells, ignored, float(limit) ** (1 / self.power), worst, squares)
+        bank = self.cells.reshape(-1, *self.cells.shape[2:])
+        distance, count = _find_worst(bank, cells, ignored, float(limit) ** (1 / self.power), worst, squares)
         return Anomaly(distance**self.power, worst[:count])
 
 
@@ -174,14 +175,17 @@ def _find_worst(
     """Return the part's distance, and the number of cells that were put in `worst`, with their `squares`.
 
     Only the worst cells matter, so a cell's search ends as soon as it finds a neighbour that rules it out of those.
+    `bank` has the blocks of each ring in turn.
     """
-    blocks = bank.shape[1]
+    blocks = len(bank) // ROWS
     count = int64(0)
     cutoff = float32(0)
     for row in range(ROWS - 1, -1, -1):  # the outer cells are larger, so they raise the cutoff sooner
         first_block = 0
+        # A ring's first cell is its most usual one, which alone rules out most. A row of cells is as long as a block.
+        from_usual = _squared_distances(cells, row, bank, row * blocks, int64(0))
         for column in range(COLUMNS):
-            if ignored[row, column]:
+            if ignored[row, column] or bits(from_usual <= cutoff) >> column & 1:
                 continue
             nearest = full(np.inf, float32, BLOCK)
             for tried in range(blocks):

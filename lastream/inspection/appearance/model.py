@@ -117,8 +117,8 @@ class AppearanceModel(NamedTuple):
         gain = gain_of(look, self.tones)
         features = look.features(self.spectrum, gain)
         distance, worst_cells = self.memory.anomaly(features, part.ignored, max_score * self.limit)
-        squares = np.square(self.colours - gain * look.colour / self.colour_units)
-        of_tint = math.sqrt(np.add.reduce(squares, axis=1).min())
+        differences = self.colours - gain * look.colour / self.colour_units
+        of_tint = math.sqrt(np.einsum("nc,nc->n", differences, differences).min())
         outline_misfit, of_outline = None, 0.0
         if part.shape is not None and is_mostly_seen(part.shape):
             outline_misfit = misfit(part.shape, self.shapes)
