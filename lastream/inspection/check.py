@@ -14,9 +14,9 @@ from lastream.analysis.recognition.classifier import IdentifySettings
 from lastream.analysis.recognition.face_view import RoundPart
 from lastream.calibration.model import Calibration
 from lastream.imaging.crop import crop_box
-from lastream.imaging.polar import PolarView, spokes_of, to_pose_coordinates
-from lastream.imaging.sampling import as_positions
-from lastream.inspection.appearance.unwrap import PartPicture
+from lastream.imaging.polar import PolarView
+from lastream.imaging.sampling import directions
+from lastream.inspection.appearance.unwrap import SURROUNDINGS, PartPicture
 from lastream.measurement.material import BeltMarks
 from lastream.scene.segmentation.silhouette import isolate
 from lastream.values.frame import Frame, to_8_bits
@@ -28,6 +28,7 @@ EDGE_PX = 2  # a mask leaves out this much along each edge, where the belt blurs
 KEPT_RADII = 1.55  # no check looks further from a part's centre than this many of its radii
 OVERLAPPED_RADII = 0.75  # a neighbour overlaps a part if its rim comes this near to the part's centre
 MARK_COLOUR = (0, 0, 255)
+_SECTOR_TERMS = directions(SECTORS, 0.5) ** np.array([[0], [1], [-1]])  # 1, u and conj(u), in the middle of each sector
 
 
 @dataclass(frozen=True)
@@ -41,9 +42,9 @@ class PartView:
     mm_per_px: float | None = None  # at the part; None without a calibration
     has_bore: bool | None = None  # None unless the recipe says
     origin: complex = 0j  # where the frame's first pixel is in the camera's picture
-    on_marks: np.ndarray | None = None  # on a patterned belt: which of the SURROUNDINGS points lie on a belt mark
     nearby: Sequence[PartInView] = ()  # objects that are no neighbours, but lie within KEPT_RADII
     belt: BeltMarks | None = None  # the belt's pattern, which needs the whole frame
+    kept_on_marks: np.ndarray | None = None  # `on_marks` of a view that was cut out, and so has no `belt`
 
     def marked(self, marks: Sequence[np.ndarray]) -> np.ndarray:
         """Return its crop in 8-bit colour with these polygons drawn on it. They are relative to its centre."""
@@ -62,7 +63,16 @@ class PartView:
             nearby=[other.moved(step) for other in self.nearby],
             origin=self.origin - step,
             belt=None,
+            kept_on_marks=self.on_marks,
         )
+
+    @cached_property
+    def on_marks(self) -> np.ndarray | None:
+        """On a patterned belt, a mask of the SURROUNDINGS points that lie on a mark of the belt."""
+        if not self.belt:
+            return self.kept_on_marks
+        ellipse = self.part.ellipse
+        return self.belt.cover(complex(ellipse.x, ellipse.y) + ellipse.radius * SURROUNDINGS)
 
     @cached_property
     def image(self) -> np.ndarray:
@@ -118,8 +128,7 @@ def is_overlapped(part: PartInView, neighbours: Sequence[PartInView]) -> bool:
     for other in neighbours:
         if other.outline is not None or not other.rims or not part.rims:
             return True
-        points = as_positions(other.rims[0].outline(24))
-        if np.abs(to_pose_coordinates(part.rims[0], points)).min() < OVERLAPPED_RADII and _may_hide(other, part):
+        if _distances_in_radii(other.rims[0], part.rims[0]).min() < OVERLAPPED_RADII and _may_hide(other, part):
             return True
     return False
 
@@ -139,11 +148,21 @@ def _may_hide(other: PartInView, part: PartInView) -> bool:
 
 def _share_seen_within(rim: Circle, other: Circle) -> float | None:
     """Return the share that was seen of the stretch of `rim` that lies inside `other`, or None if none of it does."""
-    units = np.exp(2j * np.pi * (np.arange(SECTORS) + 0.5) / SECTORS)
-    spokes = complex(rim.x - other.x, rim.y - other.y) + spokes_of(rim, units)
-    is_within = np.abs(other.radius * spokes - other.oval * spokes.conj()) < other.radius**2 - abs(other.oval) ** 2
-    is_seen = np.unpackbits(np.array([rim.seen], "<u8").view(np.uint8), bitorder="little")
-    return float(is_seen[is_within].mean()) if is_within.any() else None
+    is_within = _distances_in_radii(rim, other) < 1
+    within = int.from_bytes(np.packbits(is_within, bitorder="little").tobytes(), "little")  # as the bits of `seen`
+    return (rim.seen & within).bit_count() / within.bit_count() if within else None
+
+
+def _distances_in_radii(rim: Circle, pose: Circle) -> np.ndarray:
+    """Return how far each sector of a rim lies from the centre of a pose, in the radii of that pose."""
+    offset = complex(rim.x - pose.x, rim.y - pose.y)
+    # The rim is offset + radius * u + oval * conj(u). In the pose's coordinates it has the same three terms.
+    weights = [
+        pose.radius * offset - pose.oval * offset.conjugate(),
+        pose.radius * rim.radius - pose.oval * rim.oval.conjugate(),
+        pose.radius * rim.oval - pose.oval * rim.radius,
+    ]
+    return np.abs(np.dot(weights, _SECTOR_TERMS)) / (pose.radius**2 - abs(pose.oval) ** 2)
 
 
 class PartCrop(NamedTuple):

@@ -15,7 +15,6 @@ import cv2
 import numpy as np
 
 from lastream.calibration.model import BIAS_TERMS, Calibration, CameraModel, Lens, RimBias
-from lastream.inspection.appearance.unwrap import SURROUNDINGS
 from lastream.inspection.check import KEPT_RADII, PartCrop, PartView, is_overlapped
 from lastream.inspection.part_state import FRESH_FRAMES, LEAST_VIEWS, PartState
 from lastream.inspection.recipe import Rules
@@ -329,10 +328,6 @@ class Inspector:
 
     def _view(self, part: PartInView, state: PartState) -> PartView:
         calibration = state.rules.calibration
-        on_marks = None
-        if self._marks:
-            ellipse = part.ellipse
-            on_marks = self._marks.cover(complex(ellipse.x, ellipse.y) + ellipse.radius * SURROUNDINGS)
         neighbours = self._neighbours(part)
         ids = {other.id for other in neighbours}
         return PartView(
@@ -342,7 +337,6 @@ class Inspector:
             whole=state.is_whole,
             mm_per_px=calibration.mm_per_px(part.x, part.y) if calibration else None,
             has_bore=state.rules.has_bore,
-            on_marks=on_marks,
             nearby=[other for other in self._neighbours(part, (KEPT_RADII - 1) * part.radius) if other.id not in ids],
             belt=self._marks,
         )
@@ -386,12 +380,13 @@ def _shows_whole(shape: tuple[int, ...], part: PartInView) -> bool:
     if is_whole(shape, part.x, part.y, part.radius):
         return True
     if part.outline is not None:
-        polygon, margin_px = part.outline, _NEAR_PX
-    elif part.rims and not part.is_round:  # an oval
-        polygon, margin_px = part.polygon, -_NEAR_PX
+        box, margin_px = bounding_box(part.outline), _NEAR_PX
+    elif part.rims and not part.is_round:
+        oval = part.rims[0] if part.rims[0].oval else Circle(part.x, part.y, part.radius)
+        box, margin_px = oval.box, -_NEAR_PX
     else:
         return False
-    left, top, right, bottom = bounding_box(polygon)
+    left, top, right, bottom = box
     return is_whole(shape, left, top, margin_px) and is_whole(shape, right, bottom, margin_px)
 
 
