@@ -27,6 +27,10 @@ class FaultyRead:
         if state == "lost":
             raise SourceError("The camera was unplugged.")
         frame = self._read(source)
+        # After a reconnection the station numbers frames by their capture times, and the audit finds the truth by that
+        # number. So a frame has the time of its exposure, as from a driver, however late a busy computer renders it.
+        exposed_s = source._start_s + frame.time_s
+        frame = replace(frame, captured_ns=round(exposed_s * 1e9))
         if state == "dark":
             return replace(frame, image=frame.image // 64)
         if state == "frozen":
