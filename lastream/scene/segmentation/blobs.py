@@ -27,7 +27,6 @@ SEAM_SPAN = 0.6  # of the view: a faint band this long is a seam
 FAINT_THRESHOLDS = 2.0  # a contrast under this many times the threshold is faint
 HAIRLINE_CELLS = 0.75  # the most mean width of a hairline, between the centres of the cells on its two sides
 ADJACENT_CELLS = 3.0  # blobs that are this near may be one object
-_MIN_OBJECT_CELLS = 4  # within a seam or a patch of light
 _OUTLINE_FROM_CIRCLE = outline_matrix(directions(SECTORS))
 
 Box = tuple[slice, slice]  # rows and columns
@@ -264,16 +263,11 @@ def _objects_within(patch: Blob, foreground: np.ndarray, frame: CellFrame) -> li
     left, top, width, height = patch.box
     mask = np.zeros(foreground.shape, np.uint8)
     cells = patch.within & foreground[patch.slices]
-    if (
-        _mark_unlike_median(frame.planes, cells, left, top, frame.threshold, np.empty(256, np.int64), mask)
-        < _MIN_OBJECT_CELLS
-    ):
+    if not _mark_unlike_median(frame.planes, cells, left, top, frame.threshold, np.empty(256, np.int64), mask):
         return []
     box = np.s_[max(top - 1, 0) : top + height + 2, max(left - 1, 0) : left + width + 2]
     # The opening takes off the patch's own edges, whose tone lies between its and the belt's.
-    mask[box] = opened = cv2.morphologyEx(mask[box], cv2.MORPH_OPEN, square(2))
-    if not cv2.countNonZero(opened):
-        return []
+    mask[box] = cv2.morphologyEx(mask[box], cv2.MORPH_OPEN, square(2))
     return [blob for blob in _trace_blobs(mask, box, frame) if not _is_belt_or_light(blob, mask, frame)]
 
 
@@ -286,29 +280,41 @@ def _mark_unlike_median(
     threshold: float,
     histogram: np.ndarray,
     mask: np.ndarray,
-) -> int:
-    """Set `mask` at those of a box's `cells` that differ from their median in any plane. Returns how many do."""
+) -> bool:
+    """Set `mask` at those of a box's `cells` that differ from their median in any plane.
+
+    Returns whether any of them form a square of four, and so would survive an opening.
+    """
     height, width = cells.shape
-    marked = 0
+    has_square = False
     for c in range(len(planes)):
-        for level in range(len(histogram)):
-            histogram[level] = 0
-        count = 0
-        for row in range(height):
-            for column in range(width):
-                if cells[row, column]:
-                    histogram[planes[c, top + row, left + column]] += 1
-                    count += 1
-        median, up_to_median = 0, histogram[0]
-        while up_to_median <= count // 2 and median < 255:
-            median += 1
-            up_to_median += histogram[median]
+        median = _median_in(planes[c], cells, left, top, histogram)
         for row in range(top, top + height):
             for column in range(left, left + width):
                 if cells[row - top, column - left] and abs(planes[c, row, column] - median) > threshold:
-                    marked += mask[row, column] == 0
                     mask[row, column] = 1
-    return marked
+                if mask[row, column]:
+                    up, back = max(row - 1, 0), max(column - 1, 0)
+                    has_square |= (mask[up, back] & mask[up, column] & mask[row, back]) > 0
+    return has_square
+
+
+@inline
+def _median_in(plane: np.ndarray, cells: np.ndarray, left: int, top: int, histogram: np.ndarray) -> int:
+    """Return the median level of a box's `cells`. `histogram` is scratch space."""
+    for level in range(len(histogram)):
+        histogram[level] = 0
+    count = 0
+    for row in range(cells.shape[0]):
+        for column in range(cells.shape[1]):
+            if cells[row, column]:
+                histogram[plane[top + row, left + column]] += 1
+                count += 1
+    median, up_to_median = 0, histogram[0]
+    while up_to_median <= count // 2 and median < 255:
+        median += 1
+        up_to_median += histogram[median]
+    return median
 
 
 def _outermost(blobs: list[Blob], cells: int) -> list[Blob]:

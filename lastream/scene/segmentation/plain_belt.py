@@ -22,17 +22,28 @@ def estimate_empty(planes: np.ndarray, covered: np.ndarray, is_stream: bool) -> 
     so is all that reaches the border, since an object among that stands out once it moves. `covered` masks the cells
     that are known to hold parts, which on a full belt would be the commonest tone.
     """
-    picture = planes.astype(np.float32)
-    lighting, tolerance = _fit_lighting(picture, covered)
-    unlike = (np.abs(picture - lighting).max(axis=0) > tolerance).astype(np.uint8)
+    # The planes are changed in place, as touching fresh memory would take most of the time.
+    empty, tolerance = _fit_lighting(planes, covered)
+    residuals = planes - empty
+    unlike = (_greatest_size(residuals) > tolerance).view(np.uint8)
     belt = (cv2.dilate(unlike | covered, square(3)) == 0).astype(np.float32)
     reach = (max(min(belt.shape) // 8, 1) | 1,) * 2
     weight = cv2.blur(belt, reach) + 0.05
-    empty = lighting + np.array([cv2.blur(plane * belt, reach) / weight for plane in picture - lighting])
+    for levels, residual in zip(empty, residuals, strict=True):
+        local = cv2.blur(residual * belt, reach) / weight
+        levels += local
+        residual -= local
     # Under uneven light the tolerance is wide, and a rail may show only against the belt just beside it.
-    unlike |= cv2.blur(np.abs(picture - empty).max(axis=0), (3, 3)) > BELT_LEVELS
+    unlike |= cv2.blur(_greatest_size(residuals), (3, 3)) > BELT_LEVELS
     machinery = cv2.dilate(_machinery(unlike & (covered == 0), is_stream), square(3)) & (covered == 0)
-    return np.where(machinery, picture, empty.clip(0, 255)).astype(np.float32)
+    empty.clip(0, 255, out=empty)
+    np.copyto(empty, planes, where=machinery.view(bool))
+    return empty
+
+
+def _greatest_size(residuals: np.ndarray) -> np.ndarray:
+    """Return the greatest absolute value along the first axis."""
+    return reduce(np.maximum, map(np.abs, residuals))
 
 
 def spans(box: Sequence[int], shape: tuple[int, ...], share: float = SPANNING) -> bool:
@@ -43,27 +54,28 @@ def spans(box: Sequence[int], shape: tuple[int, ...], share: float = SPANNING) -
     return not is_compact and (width >= share * shape[1] or height >= share * shape[0])
 
 
-def _fit_lighting(picture: np.ndarray, covered: np.ndarray) -> tuple[np.ndarray, float]:
+def _fit_lighting(planes: np.ndarray, covered: np.ndarray) -> tuple[np.ndarray, float]:
     """Fit a quadratic surface to each plane, starting from the commonest tone. Also returns the belt's tolerance."""
     down, across = (np.linspace(-1, 1, side, dtype=np.float32) for side in covered.shape)
     free = np.flatnonzero(covered == 0) if cv2.countNonZero(covered) < 0.98 * covered.size else np.arange(covered.size)
     chosen = np.random.default_rng(0).choice(free, min(FIT_SAMPLES, len(free)), replace=False)
     y, x = down[chosen // len(across)], across[chosen % len(across)]
     basis = np.array([np.ones_like(x), x, y, x * x, x * y, y * y], float).T
-    tones = picture.reshape(len(picture), -1)[:, chosen].T
-    weights = np.zeros((6, len(picture)))
+    tones = planes.reshape(len(planes), -1)[:, chosen].T.astype(float)
+    weights = np.zeros((6, len(planes)))
     weights[0] = common = _commonest(tones)
     tolerance = BELT_LEVELS
     for _ in range(FIT_ROUNDS):
-        errors = reduce(np.maximum, np.abs(tones - basis @ weights).T)
+        errors = _greatest_size((tones - basis @ weights).T)
         near = errors <= max(tolerance, errors.min())
         tolerance = max(BELT_LEVELS, 4 * quick_median(errors[near]))
         fitted = basis.T * near
         # The ridge term keeps the surface level where no belt shows.
         weights = np.linalg.solve(fitted @ basis + np.eye(6), fitted @ (tones - common))
         weights[0] += common
-    a, b, c, d, e, f = weights.astype(np.float32)[..., None, None]
-    return a + across * (b + d * across) + down[:, None] * (c + e * across + f * down[:, None]), tolerance
+    a, b, c, d, e, f = weights.astype(np.float32)[..., None]
+    of_each_row = np.stack([a + down * (c + f * down), b + e * down, d * np.ones_like(down)], axis=-1)
+    return of_each_row @ np.array([np.ones_like(across), across, across * across]), tolerance
 
 
 def _commonest(tones: np.ndarray) -> np.ndarray:
