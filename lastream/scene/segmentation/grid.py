@@ -11,7 +11,6 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from lastream.detection.rim import CIRCLE
 from lastream.imaging.planes import RUN, fill_run, load_run
 from lastream.imaging.pyramid import LEVELS, Pyramid
 from lastream.kernels.jit import float32, inline, int16, int32, kernel, step, uint8, uint64
@@ -29,6 +28,14 @@ NEUTRAL = 128  # the chroma of grey
 USUAL_MAX_CELLS = 80_000
 MAX_CELLS = 320_000  # if small objects must be found
 MIN_CELLS_ACROSS_OBJECT = 1.5
+
+
+@step
+def set_circle(circles: np.ndarray, n: int, centre: complex, radius: float, oval: complex, cell_px: int) -> None:
+    """Convert a circle from pixels to cells, into row `n`."""
+    offset = (cell_px - 1) / 2
+    circles[n, 0], circles[n, 1] = (centre.real - offset) / cell_px, (centre.imag - offset) / cell_px
+    circles[n, 2], circles[n, 3], circles[n, 4] = radius / cell_px, oval.real / cell_px, oval.imag / cell_px
 
 
 @step
@@ -189,11 +196,9 @@ class Grid:
 
     def circles_in_cells(self, circles: Sequence[Circle]) -> np.ndarray:
         """Return the circles as `paint` and `rings` take them."""
-        records = np.fromiter(circles, CIRCLE, len(circles))
         offset = (self.cell_px - 1) / 2
-        ovals = records["oval"]
-        columns = [records["x"] - offset, records["y"] - offset, records["radius"], ovals.real, ovals.imag]
-        return np.divide(np.transpose(columns), self.cell_px, order="C")
+        rows = [(c.x - offset, c.y - offset, c.radius, c.oval.real, c.oval.imag) for c in circles]
+        return np.array(rows, float).reshape(-1, 5) / self.cell_px
 
     def paint(self, mask: np.ndarray, circles: np.ndarray, level: int, scale: float = 1.0) -> None:
         """Set to `level` the circles, enlarged by `scale`, and the cells that their edges blur into."""

@@ -14,7 +14,7 @@ import cv2
 import numpy as np
 
 from lastream.imaging.planes import RUN, load_run
-from lastream.kernels.jit import float32, inline, int16, int32, kernel, uint8, uint32, uint64
+from lastream.kernels.jit import float32, inline, int16, int32, kernel, uint8, uint64
 from lastream.kernels.simd import (
     LANES,
     Vector,
@@ -48,6 +48,7 @@ EDGE_SHARE = 0.25  # of a mark's depth is reached at its edge
 GRAIN_SHARE = 0.15  # of a usual mark's depth; anything shallower is the belt's grain
 CLEAR_SHARE = 2 * GRAIN_SHARE  # anything deeper is clearly a mark
 _SHADOW_SHARE = 0.2  # of a usual mark's depth: anything shallower is left out of a fit. Set on ray-traced belts
+_SHIFT_LANES = 2 * LANES  # the x and y of a block's nearest copies; every block has at least LANES
 _FAR_CELLS = 9999  # a shift that leaves any view
 _CHROMA_TO_BGR = np.array([[0, 1.773], [-0.714, -0.344], [1.403, 0]])
 
@@ -226,30 +227,37 @@ def _block_of(x: float, y: float, shifts: np.ndarray) -> tuple[int, int]:
     return int(min(max(y / BLOCK, 0), len(shifts) - 1)), int(min(max(x / BLOCK, 0), shifts.shape[1] - 1))
 
 
+@inline
+def _depth_between(pairs: Vector, share: Vector) -> Vector:
+    """Interpolate the depth within pairs of adjacent `_packed` words."""
+    depths = convert(pairs >> 8 & 255, float32)
+    first, second = pick(depths, 0, 2), pick(depths, 1, 2)
+    return first + share * (second - first)
+
+
+@inline
+def _nearer(pairs: Vector, share: Vector) -> Vector:
+    return where(share < 0.5, pick(pairs, 0, 2), pick(pairs, 1, 2))
+
+
 @kernel
 def _find_marked(
     words: np.ndarray, copies: np.ndarray, cell_px: int, points: np.ndarray, least: float, marked: np.ndarray
 ) -> None:
     """Fill `marked` with whether the nearest copies of each point are deeper than `least`."""
     rows, columns = words.shape
-    last = 2 * copies.shape[2] - 2
-    numbers = 2 * ramp(int32, LANES)
     for n in range(len(points)):
         own_x, own_y = _in_cells(points, n, cell_px)
         row, column = _block_of(own_x, own_y, copies)
-        shifts = gather(copies[row, column], min(numbers, last), int32)
+        shifts = view(load(copies[row, column], 0, _SHIFT_LANES), int32)
         x = min(max(own_x + BLOCK + convert(shifts << 16 >> 16, float32), 0), columns - 2)
         y = min(max(own_y + BLOCK + convert(shifts >> 16, float32), 0), rows - 2)
         left, top = convert(x, int32), convert(y, int32)
         right, down = x - convert(left, float32), y - convert(top, float32)
         at = top * columns + left
-        nearest = where(down < 0.5, at, at + columns) + convert(right >= 0.5, int32)
-        depth = full(0, float32, LANES)
-        for offset, share in ((0, 1 - down), (columns, down)):
-            pairs = view(gather(words, at + offset, uint64), int32) >> 8 & 255
-            first, second = convert(pick(pairs, 0, 2), float32), convert(pick(pairs, 1, 2), float32)
-            depth += share * (first + right * (second - first))
-        shown = (numbers <= last) & (gather(words, nearest, uint32) >> 24 == 0)
+        upper, lower = view(gather(words, at, uint64), int32), view(gather(words, at + columns, uint64), int32)
+        depth = (1 - down) * _depth_between(upper, right) + down * _depth_between(lower, right)
+        shown = where(down < 0.5, _nearer(upper, right), _nearer(lower, right)) >> 24 == 0
         marked[n] = count_bits(bits(shown & (depth > least))) >= max(QUORUM * count_bits(bits(shown)), 1)
 
 

@@ -15,7 +15,7 @@ from lastream.imaging.ranks import value_at_rank
 from lastream.kernels.jit import Record, inline, int64, kernel, step, uint64
 from lastream.kernels.simd import LANES, Vector, bits, count_bits, first_bit, full, load, ramp, where
 from lastream.scene.segmentation.background import Difference
-from lastream.scene.segmentation.grid import RING_CELLS, RING_STEP, Grid, peak_in, ring_of
+from lastream.scene.segmentation.grid import RING_CELLS, RING_STEP, Grid, peak_in, ring_of, set_circle
 from lastream.values.geometry import Circle
 
 SIZE_TOLERANCE = 0.2  # the share by which a circle may differ from the part's size, and still have that size
@@ -173,7 +173,7 @@ def _classify(
         expected_x[n] = predictions[n].centre.real if is_expected else np.inf
     for n in range(rows.size):
         row, kind, circle = rows[n], kinds[n], cells[n]
-        _set_circle(cells, n, row.centre, row.radius, row.oval, cell_px)
+        set_circle(cells, n, row.centre, row.radius, row.oval, cell_px)
         inside = _contrast_inside(planes, circle)
         is_whole = row.rim_scores[0] >= WHOLE_SCORE
         is_like_rough_part = criteria.by_model and fits_model(model, row.centre, row.radius, row.oval)
@@ -219,14 +219,6 @@ def _is_confirmed_round(prediction: Record) -> bool:
     return prediction.is_round & prediction.confirmed
 
 
-@step
-def _set_circle(circles: np.ndarray, n: int, centre: complex, radius: float, oval: complex, cell_px: int) -> None:
-    """Convert a circle from pixels to cells, into row `n`."""
-    offset = (cell_px - 1) / 2
-    circles[n, 0], circles[n, 1] = (centre.real - offset) / cell_px, (centre.imag - offset) / cell_px
-    circles[n, 2], circles[n, 3], circles[n, 4] = radius / cell_px, oval.real / cell_px, oval.imag / cell_px
-
-
 @kernel
 def _list_areas(
     cells: np.ndarray,
@@ -249,8 +241,8 @@ def _list_areas(
     for n in range(predictions.size):
         missed = predictions[n]
         if _is_confirmed_round(missed) and not is_matched[n]:
-            _set_circle(discs, disc_count, missed.centre, missed.radius, missed.oval, cell_px)
-            _set_circle(parts, part_count, missed.centre, missed.radius, missed.oval, cell_px)
+            set_circle(discs, disc_count, missed.centre, missed.radius, missed.oval, cell_px)
+            set_circle(parts, part_count, missed.centre, missed.radius, missed.oval, cell_px)
             disc_count += 1
             part_count += 1
     return disc_count, part_count

@@ -13,9 +13,10 @@ import cv2
 import numpy as np
 
 from lastream.detection.detections import Detections, max_centre_offset_px
+from lastream.detection.rim import CIRCLE
 from lastream.kernels.jit import int32, kernel
 from lastream.kernels.simd import bits, convert, count_bits
-from lastream.scene.segmentation.grid import RING_CELLS, Grid, ring_of, square
+from lastream.scene.segmentation.grid import RING_CELLS, Grid, ring_of, set_circle, square
 from lastream.scene.segmentation.pattern import (
     CLEAR_SHARE,
     EXACT,
@@ -185,11 +186,10 @@ def _find_holes(frame: BeltFrame, states: np.ndarray) -> list[bool]:
 
     A mark counts even if it lies partly under a part, or shows through its bore.
     """
-    cells = frame.grid.circles_in_cells(frame.circles)
-    cell_px = frame.grid.cell_px
-    max_radius = WIDEST_MARK * frame.part_px / 2 / cell_px
-    is_hole = np.empty(len(cells), bool)
-    _mark_holes(states, cells, frame.parts, max_radius, max_centre_offset_px(0) / cell_px, np.empty(5), is_hole)
+    circles = np.fromiter(frame.circles, CIRCLE, len(frame.circles))
+    is_hole = np.empty(len(circles), bool)
+    max_radius_px = WIDEST_MARK * frame.part_px / 2
+    _mark_holes(states, circles, frame.parts, max_radius_px, frame.grid.cell_px, np.empty((len(circles), 5)), is_hole)
     return list(is_hole.tolist()) if is_hole.any() else []
 
 
@@ -198,30 +198,31 @@ def _mark_holes(
     states: np.ndarray,
     circles: np.ndarray,
     parts: np.ndarray,
-    max_radius: float,
-    centring: float,
-    ring: np.ndarray,
+    max_radius_px: float,
+    cell_px: int,
+    cells: np.ndarray,
     is_hole: np.ndarray,
 ) -> None:
-    """Fill `is_hole`. Lengths are in cells, and a bore may be `centring` off centre. `ring` is scratch space."""
+    """Fill `is_hole` for CIRCLE records. `parts` are in cells, and `cells` is scratch space for the circles."""
     samples = len(_INSIDE_HOLE) * RING_CELLS
-    for n in range(len(circles)):
+    for n in range(circles.size):
+        circle = circles[n]
         expected = shown = 0
         for share in _INSIDE_HOLE:
-            for k in range(len(ring)):
-                ring[k] = circles[n, k] * (1.0 if k < 2 else share)
-            inside = convert(ring_of(states, ring, 0.0), int32)
+            set_circle(cells, n, complex(circle.x, circle.y), share * circle.radius, share * circle.oval, cell_px)
+            inside = convert(ring_of(states, cells[n], 0.0), int32)
             expected += count_bits(bits(inside & EXPECTED > 0))
             shown += count_bits(bits(inside & SHOWN > 0))
+        cells[n, 2] = circle.radius / cell_px
         is_on_mark = (expected > HOLE_SHARE * samples) & (shown > HOLE_SHARE / 2 * samples)
-        is_hole[n] = is_on_mark & (circles[n, 2] <= max_radius)
+        is_hole[n] = is_on_mark & (circle.radius <= max_radius_px)
     # A part's only bore may be no wider than a mark, and lie just over one.
     for part in range(len(parts)):
         bore = -1
         widest = 0.0
-        for n in range(len(circles)):
-            dx, dy, radius = circles[n, 0] - parts[part, 0], circles[n, 1] - parts[part, 1], circles[n, 2]
-            slack = centring + 0.1 * radius
+        for n in range(len(cells)):
+            dx, dy, radius = cells[n, 0] - parts[part, 0], cells[n, 1] - parts[part, 1], cells[n, 2]
+            slack = max_centre_offset_px(0.0) / cell_px + 0.1 * radius
             if (dx * dx + dy * dy <= slack * slack) & (widest <= radius) & (radius < 0.9 * parts[part, 2]):
                 bore, widest = n, radius
         if bore >= 0:
