@@ -14,6 +14,7 @@ from lastream.calibration.result import CalibrationResult
 from lastream.config.job import JobSpec
 from lastream.sources.simulated import SimulatedSource
 from lastream.station.stills import Snapshot, Still, frame_of
+from lastream.teaching.blas import one_blas_thread
 from lastream.teaching.defaults import LIVE_FRAMES, MAX_MM, MIN_MM
 from lastream.teaching.footage import Footage, Picture, SourceSpec, frames_of, names_a_picture, stills_of
 from lastream.teaching.frontend import Frontend
@@ -69,7 +70,7 @@ def calibrate(
     >>> camera.save("camera.yaml")
     """
     frontend = frontend or Frontend()
-    with errors_worded_by(frontend.reword):
+    with errors_worded_by(frontend.reword), one_blas_thread():
         _require_mm(MIN_MM, outer_mm=outer_mm, inner_mm=inner_mm, pitch_mm=pitch_mm)
         _require_mm(MIN_MM, camera_distance_mm=camera_distance_mm)
         _require_mm(0, board_height_mm=board_height_mm, part_height_mm=part_height_mm)

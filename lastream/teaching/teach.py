@@ -14,6 +14,7 @@ from lastream.inspection.appearance.describer import FILTERS, Describer
 from lastream.station.challenge import challenge_pictures
 from lastream.station.stills import Snapshot, Still
 from lastream.teaching.addition import add_parts
+from lastream.teaching.blas import one_blas_thread
 from lastream.teaching.deep import deep_describer, has_deep_look
 from lastream.teaching.defaults import MAX_PARTS
 from lastream.teaching.example import TOO_ROUGH, BoxedPart, for_counting, is_rough, with_example
@@ -88,7 +89,7 @@ def teach(
     True
     """
     frontend = frontend or Frontend()
-    with errors_worded_by(frontend.reword):
+    with errors_worded_by(frontend.reword), one_blas_thread():
         require_count("parts", parts)
         boxed = None if example is None else BoxedPart.of(example)
         bad_stills = _bad_stills(bad)

@@ -1,11 +1,13 @@
 """`lastream.teach` and `lastream.calibrate`, and that the commands give the same."""
 
 import re
+from functools import partial
 from itertools import repeat
 from pathlib import Path
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import lastream
 from lastream.calibration.file import read_model
@@ -207,6 +209,22 @@ def test_a_mistake_in_teaching_is_named_in_pythons_terms(source, arguments, word
     with pytest.raises(lastream.LastreamError, match=re.escape(words)) as caught:
         lastream.teach(source, **arguments)
     assert " --" not in str(caught.value)
+
+
+@pytest.mark.parametrize("learn", [lastream.teach, partial(lastream.calibrate, outer_mm=10)])
+def test_blas_has_one_thread_meanwhile_and_the_callers_setting_afterwards(learn):
+    def blas_threads():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    def pictures():
+        assert blas_threads() == {1}
+        raise KeyboardInterrupt
+        yield
+
+    with threadpool_limits(2):
+        with pytest.raises(KeyboardInterrupt):
+            learn(pictures())
+        assert blas_threads() == {2}
 
 
 def test_endless_stills_are_refused_before_memory_runs_out(monkeypatch):
