@@ -7,6 +7,9 @@ from typing import NamedTuple
 
 import pytest
 
+# As the program does, before NumPy loads. BLAS's idle threads spin, which takes the cores from the other workers.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 
 class Outcome(NamedTuple):
     status: int

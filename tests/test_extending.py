@@ -1,8 +1,6 @@
-"""The check, the quantity and the output of docs/extending.md, added to a copy of the package as it says."""
+"""The check, the quantity and the output of docs/extending.md, added to the package as it says."""
 
-import os
 import re
-import shutil
 import subprocess
 import sys
 
@@ -18,31 +16,65 @@ pytestmark = pytest.mark.slow
 
 PAGE = (ROOT / "docs/extending.md").read_text("utf-8")
 CHECK, QUANTITY, LINK_SETTINGS, LINK = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
+# Only the changed files are copies. Kernels are cached by their path, so a whole copy would compile them all again.
+RUN_WITH_CHANGED_FILES = """
+import sys
+from importlib.util import spec_from_file_location
+from pathlib import Path
+
+import lastream
+
+class ChangedFiles:
+    def find_spec(name, path, target=None):
+        top, *inner = name.split(".")
+        if top != "lastream":
+            return None
+        changed = Path("changed", *inner).absolute()
+        if changed.with_suffix(".py").exists():
+            return spec_from_file_location(name, changed.with_suffix(".py"))
+        if (changed / "__init__.py").exists():
+            original = str(Path(lastream.__path__[0], *inner))
+            return spec_from_file_location(name, changed / "__init__.py", submodule_search_locations=[original])
+        return None
+
+sys.meta_path.insert(0, ChangedFiles)
+from lastream.__main__ import main
+
+main()
+"""
 
 
 @pytest.fixture(scope="module")
 def extended(tmp_path_factory):
     folder = tmp_path_factory.mktemp("extended")
-    package = shutil.copytree(PACKAGE, folder / "lastream", ignore=shutil.ignore_patterns("__pycache__"))
 
-    def add_line(file, after, line):
-        before, found, rest = (package / file).read_text("utf-8").rpartition(after)
-        assert found
-        (package / file).write_text(f"{before}{found}{line}\n{rest}", "utf-8")
+    def write(file, text):
+        path = folder / "changed" / file
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, "utf-8")
 
-    (package / "inspection/checks/brightness.py").write_text(CHECK)
-    add_line("inspection/checks/__init__.py", 'Check",\n', '"brightness:BrightnessCheck",')
-    (package / "measurement/ovality.py").write_text(QUANTITY)
-    add_line("measurement/quantities.py", "import math\n", "from lastream.measurement.ovality import OVALITY")
-    add_line("measurement/quantities.py", "for quantity in (\n", "OVALITY,")
-    (package / "config/links/journal.py").write_text(LINK_SETTINGS)
-    (package / "outputs/plant/journal.py").write_text(LINK)
-    add_line("config/links/__init__.py", "LINKS = {\n", '"journal": "journal:JournalSettings",')
+    def add_lines(file, lines_after):
+        text = (PACKAGE / file).read_text("utf-8")
+        for after, line in lines_after.items():
+            before, found, rest = text.rpartition(after)
+            assert found
+            text = f"{before}{found}{line}\n{rest}"
+        write(file, text)
+
+    write("inspection/checks/brightness.py", CHECK)
+    add_lines("inspection/checks/__init__.py", {'Check",\n': '"brightness:BrightnessCheck",'})
+    write("measurement/ovality.py", QUANTITY)
+    add_lines(
+        "measurement/quantities.py",
+        {"import math\n": "from lastream.measurement.ovality import OVALITY", "for quantity in (\n": "OVALITY,"},
+    )
+    write("config/links/journal.py", LINK_SETTINGS)
+    write("outputs/plant/journal.py", LINK)
+    add_lines("config/links/__init__.py", {"LINKS = {\n": '"journal": "journal:JournalSettings",'})
 
     def run(*arguments):
-        command = [sys.executable, "-m", "lastream", *arguments]
-        env = os.environ | {"PYTHONPATH": str(folder)}
-        done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, check=False)
+        command = [sys.executable, "-c", RUN_WITH_CHANGED_FILES, *arguments]
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
         assert done.returncode == 0, done.stderr
         return done.stdout
 

@@ -1,6 +1,7 @@
 """A belt that runs to the right under a fixed camera, with any shapes on it. A good washer is 48 px across."""
 
 import math
+from functools import lru_cache
 from typing import NamedTuple
 
 import cv2
@@ -49,7 +50,7 @@ def pictures(things, travels, belt=70, grain=4.0, shadow=None, rails=False):
     """Yield a picture for each distance that the belt has gone. `shadow` is the offset of the things' hard shadows."""
     texture = cv2.GaussianBlur(np.random.default_rng(1).normal(size=(HEIGHT, WIDTH)), (0, 0), 1.5)
     ground = belt + grain * texture / texture.std()
-    covers = [paint(canvas(0, (2 * REACH, 2 * REACH)), REACH, REACH, thing.shape, 1) for thing in things]
+    covers = [_cover(thing.shape) for thing in things]
     for index, travel in enumerate(travels):
         image = np.roll(ground, travel, axis=1)
         if rails:
@@ -64,6 +65,12 @@ def pictures(things, travels, belt=70, grain=4.0, shadow=None, rails=False):
         for each in laid:
             _lay(image, *each)
         yield expose(image, seed=index)
+
+
+@lru_cache
+def _cover(shape):
+    """The share of each pixel that a shape covers. Painting it takes longer than a frame does."""
+    return paint(canvas(0, (2 * REACH, 2 * REACH)), REACH, REACH, shape, 1)
 
 
 def _lay(image, x, y, cover, level):
