@@ -3,6 +3,7 @@
 The argument is a folder for the belts' pictures. Pictures that are there already are used, and the rest are simulated.
 """
 
+import gc
 import itertools
 import json
 import re
@@ -14,6 +15,7 @@ import numba
 import numpy as np
 
 import lastream
+from lastream.__main__ import GC_OBJECTS
 from lastream.kernels import shortcuts, simd
 from lastream.kernels.simd import LANES
 
@@ -49,6 +51,7 @@ def pictures(options: str) -> np.ndarray:
     return np.load(file)
 
 
+gc.set_threshold(GC_OBJECTS)  # or the collector would take a good share of the time of compiling
 print(json.dumps({"numba": numba.__version__, "registers": widest_registers(), **shortcuts.kernel_options()}))
 for options, job in RUNS.items():
     pipeline = lastream.Pipeline(job)

@@ -95,6 +95,14 @@ def usual(usual_pictures: Path) -> list[str]:
     return lines
 
 
+def test_numba_without_any_of_its_private_names(usual: list[str], tmp_path: Path) -> None:
+    """This takes longest, so it comes first: the other worker then does the rest meanwhile."""
+    changed = numba_without([*PRIVATE_NAMES.values()], tmp_path / "changed")
+    compiler, lines = results(tmp_path, PYTHONPATH=changed, XDG_CACHE_HOME=tmp_path)
+    assert "_nrt" not in compiler
+    assert lines == usual
+
+
 def test_the_lowest_numba(usual: list[str], usual_pictures: Path, tmp_path: Path) -> None:
     """Its older NumPy simulates slightly different pictures, so it is given those of the installed Numba."""
     lowest = re.search(r"numba[^;]*>=([\d.]+)", ";".join(requires("lastream")))[1]
@@ -111,13 +119,6 @@ def test_another_processor(usual: list[str], processor: str, registers: str, tmp
     """The run shares its cache with this processor's kernels, so this also tests that the keys differ."""
     compiler, lines = results(tmp_path, NUMBA_CPU_NAME=processor, NUMBA_CPU_FEATURES="")
     assert compiler["registers"] == registers
-    assert lines == usual
-
-
-def test_numba_without_any_of_its_private_names(usual: list[str], tmp_path: Path) -> None:
-    changed = numba_without([*PRIVATE_NAMES.values()], tmp_path / "changed")
-    compiler, lines = results(tmp_path, PYTHONPATH=changed, XDG_CACHE_HOME=tmp_path)
-    assert "_nrt" not in compiler
     assert lines == usual
 
 
