@@ -36,3 +36,9 @@ def test_parts_that_vary_much_do_not_widen_the_limit_until_a_bruise_passes():
 )
 def test_the_limit_of_a_few_parts_ends_at_the_worst_that_is_no_outlier(distances, limit):
     assert cell_limit(np.array(distances), PASS_RATE, len(distances)) == pytest.approx(limit, abs=0.01)
+
+
+def test_the_limit_of_more_parts_ends_at_the_worst_unless_they_come_in_packs():
+    distances = np.linspace(4, 8, 16)
+    assert cell_limit(distances, PASS_RATE, 16) == pytest.approx(8.1, abs=0.1)
+    assert cell_limit(distances, PASS_RATE ** (1 / 10), 16) > 10

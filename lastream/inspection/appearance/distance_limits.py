@@ -39,14 +39,16 @@ def prediction_limit(distances: np.ndarray, pass_rate: float, parts: int) -> flo
 def cell_limit(distances: np.ndarray, pass_rate: float, parts: int) -> float:
     """Return the limit on the distance of a part's cells.
 
-    The spread of a few parts is only a guess. So, like the whisker of a box plot, their limit ends at the worst part
-    that is no outlier.
+    Nothing is known of what lies beyond the worst good part, and faint defects do, so the limit ends there. Among a
+    few parts, outliers do not count, as with the whisker of a box plot.
     """
     limit = prediction_limit(distances, pass_rate, parts)
-    if not _are_few(distances, parts):
+    if _are_few(distances, parts):
+        lowest = narrowest_limit(distances, _FEW_PARTS_SIGMAS)
+        return float(distances.max(where=distances <= limit, initial=lowest))
+    if pass_rate > PASS_RATE:  # a pack passes only if all its parts do, which needs room for rarer ones than were seen
         return limit
-    lowest = narrowest_limit(distances, _FEW_PARTS_SIGMAS)
-    return float(distances.max(where=distances <= limit, initial=lowest))
+    return min(limit, float(distances.max(initial=narrowest_limit(distances))))
 
 
 def narrowest_limit(distances: np.ndarray, sigmas: float = _MAX_SIGMAS) -> float:
