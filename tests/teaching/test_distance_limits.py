@@ -38,6 +38,10 @@ def test_the_limit_of_a_few_parts_ends_at_the_worst_that_is_no_outlier(distances
     assert cell_limit(np.array(distances), PASS_RATE, len(distances)) == pytest.approx(limit, abs=0.01)
 
 
+def test_two_outliers_among_a_few_parts_leave_room_beyond_the_rest():
+    assert 8 < cell_limit(np.array([2.8, 3.1, 3.5, 4.2, 4.3, 4.8, 12.4, 19.7]), PASS_RATE, 8) < 12
+
+
 def test_the_limit_of_more_parts_ends_at_the_worst_unless_they_come_in_packs():
     distances = np.linspace(4, 8, 16)
     assert cell_limit(distances, PASS_RATE, 16) == pytest.approx(8.1, abs=0.1)

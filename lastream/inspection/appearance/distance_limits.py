@@ -40,12 +40,14 @@ def cell_limit(distances: np.ndarray, pass_rate: float, parts: int) -> float:
     """Return the limit on the distance of a part's cells.
 
     Nothing is known of what lies beyond the worst good part, and faint defects do, so the limit ends there. Among a
-    few parts, outliers do not count, as with the whisker of a box plot.
+    few parts, a single outlier does not count. Two or more show that good parts have a long tail.
     """
     limit = prediction_limit(distances, pass_rate, parts)
     if _are_few(distances, parts):
-        lowest = narrowest_limit(distances, _FEW_PARTS_SIGMAS)
-        return float(distances.max(where=distances <= limit, initial=lowest))
+        is_within = distances <= limit
+        if np.count_nonzero(~is_within) > 1:
+            return limit
+        return float(distances.max(where=is_within, initial=narrowest_limit(distances, _FEW_PARTS_SIGMAS)))
     if pass_rate > PASS_RATE:  # a pack passes only if all its parts do, which needs room for rarer ones than were seen
         return limit
     return min(limit, float(distances.max(initial=narrowest_limit(distances))))
