@@ -11,7 +11,6 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
-from urllib.request import url2pathname
 
 from lastream.sources.industrial.device import (
     BUFFER_COUNT,
@@ -296,6 +295,8 @@ def read_description(port: Any) -> str:
             address, length = (int(number, 16) for number in url.path.split(";")[1:3])
             data = port.read(address, length)[1]
         else:
+            from urllib.request import url2pathname  # here, as it would load SSL and HTTP at every start
+
             data = Path(url2pathname(url.path)).read_bytes()
         if data.startswith(b"PK"):
             with zipfile.ZipFile(io.BytesIO(data)) as archive:
