@@ -19,8 +19,23 @@ from lastream.imaging.pyramid import (
     strength,
     stronger,
 )
-from lastream.kernels.jit import Record, float32, inline, int16, int64, kernel, step, uint8, uint64
-from lastream.kernels.simd import Vector, bits, convert, first_bit, full, lane, load, pick, ramp, scratch, store, where
+from lastream.kernels.jit import Record, float32, inline, int16, int32, int64, kernel, step, uint8, uint64
+from lastream.kernels.simd import (
+    LANES,
+    Vector,
+    bits,
+    convert,
+    first_bit,
+    full,
+    lane,
+    load,
+    pick,
+    ramp,
+    scratch,
+    sqrt,
+    store,
+    where,
+)
 
 # A mark in the edge map is one of these plus the direction of its gradient. 0 is no edge, or an erased one.
 _LINKED, _WEAK, _STRONG = 64, 128, 192
@@ -35,7 +50,6 @@ _STRIP = RUN - 4  # columns that are marked at once; Sobel's filter and the thin
 _WIDE_RUN = 64  # pixels in a vector of bytes
 _MAX_STRENGTH_PER_ESTIMATE = 5.5  # a gradient's strength is at most this many times its quick estimate
 _TANGENT_BITS = 4  # of a direction within its eighth of a turn
-_SHIFT_BITS = 6  # of an edge's position within its pixel
 
 _MAX_ARM = 4096  # the most points of a chain on either side of its seed
 _MAX_TURN = _HALF_TURN // 4 - 1  # in directions, from one point of a chain to the next; 45 degrees is a corner
@@ -74,7 +88,7 @@ class EdgeMap(NamedTuple):
 
     Attributes:
         marks: For each pixel, the state and direction of its edge, or 0.
-        shifts: At each mark, where in the pixel the gradient peaks along the axis of thinning, in _SHIFT_BITS.
+        strengths: The gradient's strength at each mark and at its four neighbours.
         blocks: For each block, whether it may have marks.
         ignored: For each row of blocks and each column of pixels, 1 if the edges there are not wanted. Those do not
             cause a strip to be marked, and do not begin a chain.
@@ -82,7 +96,7 @@ class EdgeMap(NamedTuple):
     """
 
     marks: np.ndarray
-    shifts: np.ndarray
+    strengths: np.ndarray
     blocks: np.ndarray
     ignored: np.ndarray
     strip: np.ndarray
@@ -93,7 +107,7 @@ def make_edge_map(height: int, width: int) -> EdgeMap:
     blocks = np.zeros((-(-height // _BLOCK), -(-width // _BLOCK)), np.bool_)
     marks = np.zeros((height, width + _WIDE_RUN), np.uint8)  # with room for a vector after each row
     ignored = np.zeros((len(blocks), marks.shape[1]), np.uint8)
-    return EdgeMap(marks, np.empty(marks.shape, np.int8), blocks, ignored, scratch((3, _BLOCK + 4, RUN), np.int16))
+    return EdgeMap(marks, np.empty(marks.shape, np.int16), blocks, ignored, scratch((3, _BLOCK + 4, RUN), np.int16))
 
 
 @inline
@@ -132,24 +146,30 @@ def mask_ring(marks: np.ndarray, centre: complex, radius: float, oval: complex, 
     """Erase the edges within `reach` of an ellipse's outline. `oval` is as in `Circle`."""
     height, width = marks.shape
     half_height = np.sqrt((radius + reach - oval.real) ** 2 + oval.imag**2)
-    for row in range(max(0, int(centre.imag - half_height) + 1), min(height, int(centre.imag + half_height) + 1)):
-        outer_left, outer_right = _chord(radius + reach, oval, row - centre.imag)
-        inner_left, inner_right = _chord(radius - reach, oval, row - centre.imag)
-        if inner_left >= inner_right:  # the row misses the ring's hole
-            inner_left = inner_right = outer_right
-        x = centre.real + 1
-        fill_run(marks, row, max(0, int(x + outer_left)), min(width, int(x + inner_left)), uint8(0))
-        fill_run(marks, row, max(0, int(x + inner_right)), min(width, int(x + outer_right)), uint8(0))
+    top = max(0, int(centre.imag - half_height) + 1)
+    bottom = min(height, int(centre.imag + half_height) + 1)
+    for first in range(top, bottom, LANES):
+        y = first - centre.imag + ramp(float32, LANES)
+        outer_left, outer_right = _chords(centre.real, radius + reach, oval, y, width)
+        inner_left, inner_right = _chords(centre.real, radius - reach, oval, y, width)
+        meets_hole = inner_left < inner_right
+        inner_left = where(meets_hole, inner_left, outer_right)
+        inner_right = where(meets_hole, inner_right, outer_right)
+        for i in range(min(LANES, bottom - first)):
+            fill_run(marks, first + i, int64(lane(outer_left, i)), int64(lane(inner_left, i)), uint8(0))
+            fill_run(marks, first + i, int64(lane(inner_right, i)), int64(lane(outer_right, i)), uint8(0))
 
 
 @inline
-def _chord(radius: float, oval: complex, y: float) -> tuple[float, float]:
-    """The x of both points where a row meets an ellipse about the origin. They are equal if it misses the ellipse."""
+def _chords(centre_x: float, radius: float, oval: complex, y: Vector, width: int) -> tuple[Vector, Vector]:
+    """The range of columns inside an ellipse, in each of the rows that are `y` below its centre. It may be empty."""
     half_height_squared = (radius - oval.real) ** 2 + oval.imag**2 + 1e-9
     axes_product = max(radius, 0.0) ** 2 - oval.real**2 - oval.imag**2
-    middle = y * 2 * radius * oval.imag / half_height_squared
-    half_length = max(axes_product, 0.0) * np.sqrt(max(half_height_squared - y * y, 0.0)) / half_height_squared
-    return middle - half_length, middle + half_length
+    middle = centre_x + 1 + y * (2 * radius * oval.imag / half_height_squared)
+    half_length = sqrt(max(half_height_squared - y * y, 0)) * (max(axes_product, 0.0) / half_height_squared)
+    start = min(max(middle - half_length, 0), width)
+    end = min(max(middle + half_length, 0), width)
+    return convert(start, int32), convert(end, int32)
 
 
 @step
@@ -261,7 +281,7 @@ def _mark_strip(image: Level, row_range: tuple[int, int], left: int, count: int,
     """Mark the edges in a range of rows, in `count` columns from `left` + 2 on."""
     top, bottom = row_range
     planes, height, width = image.planes.shape
-    marks, shifts, _, _, strip = edges
+    marks, strengths, _, _, strip = edges
     zero = full(0, int16, RUN)
     for plane in range(planes):
         rows = zero, zero, zero, zero
@@ -276,10 +296,13 @@ def _mark_strip(image: Level, row_range: tuple[int, int], left: int, count: int,
     for n in range(3, bottom - top + 3):
         _, _, strength_above = _gradients(strip, n - 1)
         _, _, strength_below = _gradients(strip, n + 1)
-        new_marks, new_shifts = _thin(strength_above, _gradients(strip, n), strength_below, weak, strong)
+        new_marks = _thin(strength_above, _gradients(strip, n), strength_below, weak, strong)
         at = (top + n - 3) * marks.shape[1] + left
-        store(shifts, at, where(in_strip, convert(new_shifts, np.int8), load(shifts, at, RUN)))
         store(marks, at, where(in_strip, convert(new_marks, uint8), load(marks, at, RUN)))
+    has_gradient = (ramp(int16, RUN) >= 1) & (ramp(int16, RUN) < 3 + count)
+    for n in range(2, bottom - top + 4):
+        at = (top + n - 3) * marks.shape[1] + left
+        store(strengths, at, where(has_gradient, load(strip[2], n * RUN, RUN), load(strengths, at, RUN)))
 
 
 @inline
@@ -301,8 +324,8 @@ def _next_row(rows: _Rows, pixels: Vector) -> tuple[_Rows, Vector, Vector]:
 
 
 @inline
-def _thin(above: Vector, row: Gradients, below: Vector, weak: int, strong: int) -> tuple[Vector, Vector]:
-    """Canny's non-maximum suppression on one row. Returns its marks and their sub-pixel shifts.
+def _thin(above: Vector, row: Gradients, below: Vector, weak: int, strong: int) -> Vector:
+    """Canny's non-maximum suppression on one row. Returns its marks.
 
     A pixel is kept if it beats both neighbours along the axis that is nearer to its gradient, so lines come out one
     pixel thin.
@@ -315,9 +338,7 @@ def _thin(above: Vector, row: Gradients, below: Vector, weak: int, strong: int) 
     tangent = _fixed_point_ratio(min(abs(gx), abs(gy)), max(abs(gx), abs(gy)), _TANGENT_BITS)
     direction = where(is_horizontal, tangent, _HALF_TURN // 2 - 1 - tangent)
     direction = where((gx ^ gy) < 0, _HALF_TURN - 1 - direction, direction)
-    marks = where(is_ridge, where(magnitude > strong, direction + _STRONG, direction + _WEAK), 0)
-    # The peak of a parabola through the three strengths, measured from the pixel's leading border.
-    return marks, _fixed_point_ratio(magnitude - before, magnitude + magnitude - before - after, _SHIFT_BITS)
+    return where(is_ridge, where(magnitude > strong, direction + _STRONG, direction + _WEAK), 0)
 
 
 @inline
@@ -413,9 +434,14 @@ def normal_of(mark: int) -> tuple[float, float]:
 @inline
 def sub_pixel(edges: EdgeMap, point: Record) -> tuple[float, float]:
     """The sub-pixel x and y of a chain's point, which is where the gradient peaks."""
-    shift = (edges.shifts[uint64(point.y), uint64(point.x)] + 0.5) / 2**_SHIFT_BITS - 0.5
-    is_horizontal = abs(point.nx) >= abs(point.ny)
-    return point.x + is_horizontal * shift, point.y + (not is_horizontal) * shift
+    dx = int64(abs(point.nx) >= abs(point.ny))  # (dx, dy) is the axis along which the edge was thinned
+    dy = 1 - dx
+    x, y = int64(point.x), int64(point.y)
+    before = edges.strengths[uint64(y - dy), uint64(x - dx)]
+    peak = edges.strengths[uint64(y), uint64(x)]
+    after = edges.strengths[uint64(y + dy), uint64(x + dx)]
+    shift = 0.5 * (after - before) / (2 * peak - before - after)  # to the top of a parabola through the three
+    return x + dx * shift, y + dy * shift
 
 
 @kernel
