@@ -109,7 +109,7 @@ def _drawn_range(row: np.ndarray) -> tuple[int, int]:
     return left * TILE, right * TILE
 
 
-@step
+@inline
 def _propose_from_chain(
     pyramid: Pyramid, edges: EdgeMap, scan: Record, chain: np.ndarray, model: Record, probe: Record, actions: np.ndarray
 ) -> int:
@@ -141,7 +141,7 @@ def _propose_from_chain(
     return count
 
 
-@step
+@inline
 def _propose_from_arc(
     pyramid: Pyramid, edges: EdgeMap, scan: Record, arc: np.ndarray, model: Record, probe: Record, actions: np.ndarray
 ) -> tuple[int, bool]:
