@@ -9,6 +9,7 @@ import numpy as np
 
 from lastream.detection.detections import BY_SIZE, DETECTION, GROUPING_ROWS, OBJECT_OF_CIRCLE, Detections, group
 from lastream.detection.rim import CIRCLE, RIM, fill_circles
+from lastream.detection.sorting import sort_together
 from lastream.kernels.jit import inline, kernel
 from lastream.kernels.records import grown
 from lastream.values.geometry import Circle
@@ -109,11 +110,9 @@ def _read(
     fill_circles(rims, unsorted, least_ovality)
     for i in range(rims.size):
         rows[i] = rows[rows.size - 1]  # the last row is always blank
-        rank = i  # an insertion sort, as equal scores must keep their order
-        while rank and unsorted[by_score[rank - 1]].score < unsorted[i].score:
-            by_score[rank] = by_score[rank - 1]
-            rank -= 1
-        by_score[rank] = i
+        by_score[i] = i
+        keys[i] = -unsorted[i].score
+    sort_together(keys, by_score, rims.size)
     for rank in range(rims.size):
         best_first[rank] = unsorted[by_score[rank]]
         indices[_CIRCLE_OF_RIM, by_score[rank]] = rank

@@ -7,14 +7,17 @@ from lastream.kernels.jit import inline, step
 
 @step
 def sort_together(keys: np.ndarray, values: np.ndarray, count: int) -> None:
-    """Sort the first `count` keys in place, by Shell sort, and move each value with its key."""
+    """Sort the first `count` keys in place, by Shell sort, and move each value with its key.
+
+    Equal keys go in the order of their values, so the sort is stable if those are indices.
+    """
     gap = count
     while gap > 1:
         gap = gap // 3 + 1 if gap > 8 else 1
         for i in range(gap, count):
             key, value = keys[i], values[i]
             j = i
-            while j >= gap and keys[j - gap] > key:
+            while j >= gap and (keys[j - gap] > key or (keys[j - gap] == key and values[j - gap] > value)):
                 keys[j], values[j] = keys[j - gap], values[j - gap]
                 j -= gap
             keys[j], values[j] = key, value
