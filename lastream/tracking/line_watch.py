@@ -33,6 +33,7 @@ from lastream.values.geometry import Point
 # These were set on the apples, the jars and the eggs, plain and grey, and on the simulator's belts.
 MIN_PART_ODDS = 1.0  # the mean log odds on counted parts, below which tones do not tell a part from the belt
 CLAIM_RADII = 1.25  # a patch whose centre is this near a track's belongs to that track
+SHADOW_REACH_RADII = 3 * CLAIM_RADII
 SHADOW_SHARE = 0.75  # part-like tones on one side of more of the parts than this are their shadow or their side wall
 ERROR_TOLERANCE = 0.05  # each counted part takes away this much of an error
 ERRORS_TO_WARN = 3.5
@@ -143,14 +144,14 @@ def _learn_counted_part(
     overlaps = False
     for other in tracks:
         is_part = other.confirmed and other.is_round and other.key != track.key and 2 * other.radius > track.radius
-        overlaps |= is_part and length(_offset_in_radii(track, other.centre)) < CLAIM_RADII
+        overlaps |= is_part and _is_within(track, other.centre, CLAIM_RADII)
     state.overlap_share += rate * (overlaps - state.overlap_share)
     for side in range(SIDES):
         direction = np.exp(2j * np.pi * side / SIDES)
         place = track.centre + 2 * (track.radius * direction + track.oval * direction.conjugate())
         is_shadow = _odds_at(state, picture, place) > 0
         for other in tracks:
-            is_shadow &= length(_offset_in_radii(other, place)) > 1
+            is_shadow &= not _is_within(other, place, 1.0)
         state.shadow_shares[side] += rate * (is_shadow - state.shadow_shares[side])
 
 
@@ -171,8 +172,8 @@ def _count_untracked(state: Record, picture: SearchedPicture, tracks: np.ndarray
         if odds < -MIN_PART_ODDS:
             state.is_armed[probe] = True
             continue
-        distance_radii, is_claimed = _nearest_track(state, tracks, place)
-        if distance_radii < 0.5 or (odds < 0 and model.is_needed):
+        is_on_track, is_claimed = _compare_with_tracks(state, tracks, place)
+        if is_on_track or (odds < 0 and model.is_needed):
             state.is_armed[probe] = True
         elif state.is_armed[probe] and not is_claimed and _is_part_at(state, picture, tracks, place, odds):
             count += 1
@@ -233,7 +234,7 @@ def _is_part_at(state: Record, picture: SearchedPicture, tracks: np.ndarray, pla
     for steps in range(-2, 3):
         centre = place + steps * step_across
         if _is_part_like(state, _odds_at(state, picture, centre)) and not _do_tones_spread(state, picture):
-            _, is_claimed = _nearest_track(state, tracks, centre)
+            _, is_claimed = _compare_with_tracks(state, tracks, centre)
             if not is_claimed:
                 return True
     return False
@@ -248,19 +249,26 @@ def _do_tones_spread(patch: Record, picture: SearchedPicture) -> bool:
 
 
 @step
-def _nearest_track(state: Record, tracks: np.ndarray, place: complex) -> tuple[float, bool]:
-    """The distance to the nearest track, in its radii, and whether any track or its shadow explains a patch here."""
-    nearest = np.inf
-    is_claimed = False
+def _compare_with_tracks(state: Record, tracks: np.ndarray, place: complex) -> tuple[bool, bool]:
+    """Whether a place lies on the middle of a track, and whether any track or its shadow explains a patch there."""
+    is_on_track = is_claimed = False
     for track in tracks:
-        if track.confirmed or not track.is_round:
+        if _is_within(track, place, SHADOW_REACH_RADII) and (track.confirmed or not track.is_round):
             offset = _offset_in_radii(track, place)
             distance = length(offset)
-            nearest = min(nearest, distance)
-            if distance <= 3 * CLAIM_RADII:  # as far as a shadow reaches
-                side = round(math.atan2(offset.imag, offset.real) * SIDES / (2 * np.pi)) % SIDES
-                is_claimed |= distance <= CLAIM_RADII or state.shadow_shares[side] > SHADOW_SHARE
-    return nearest, is_claimed
+            side = round(math.atan2(offset.imag, offset.real) * SIDES / (2 * np.pi)) % SIDES
+            is_on_track |= distance < 0.5
+            is_claimed |= distance <= CLAIM_RADII or state.shadow_shares[side] > SHADOW_SHARE
+    return is_on_track, is_claimed
+
+
+@inline
+def _is_within(track: Record, place: complex, radii: float) -> bool:
+    """Whether a place lies within so many radii of a track. Most tracks of a crowd fail the first, cheap test."""
+    offset = place - track.centre
+    if max(abs(offset.real), abs(offset.imag)) > 2 * radii * track.radius:  # no long axis is twice the mean one
+        return False
+    return length(_offset_in_radii(track, place)) <= radii
 
 
 @inline
