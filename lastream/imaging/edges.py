@@ -50,6 +50,7 @@ _STRIP = RUN - 4  # columns that are marked at once; Sobel's filter and the thin
 _WIDE_RUN = 64  # pixels in a vector of bytes
 _MAX_STRENGTH_PER_ESTIMATE = 5.5  # a gradient's strength is at most this many times its quick estimate
 _TANGENT_BITS = 4  # of a direction within its eighth of a turn
+_PIXEL_STEPS = 64  # an edge's position is given to one of so many steps within its pixel
 
 _MAX_ARM = 4096  # the most points of a chain on either side of its seed
 _MAX_TURN = _HALF_TURN // 4 - 1  # in directions, from one point of a chain to the next; 45 degrees is a corner
@@ -440,7 +441,9 @@ def sub_pixel(edges: EdgeMap, point: Record) -> tuple[float, float]:
     before = edges.strengths[uint64(y - dy), uint64(x - dx)]
     peak = edges.strengths[uint64(y), uint64(x)]
     after = edges.strengths[uint64(y + dy), uint64(x + dx)]
-    shift = 0.5 * (after - before) / (2 * peak - before - after)  # to the top of a parabola through the three
+    # The top of a parabola through the three strengths, in steps from the pixel's leading border.
+    steps = min(_PIXEL_STEPS * (peak - before) // (2 * peak - before - after), _PIXEL_STEPS - 1)
+    shift = (steps + 0.5) / _PIXEL_STEPS - 0.5
     return x + dx * shift, y + dy * shift
 
 
