@@ -63,10 +63,10 @@ def read_over_marks(
         return MarkedRim(lost, np.zeros(count, bool))
     rays = Rays(*block)
     sign = -1 if is_bore else 1
-    # A mark that is unlike the part cannot pass for it, so then an edge on the form is the part's own.
-    in_doubt = (
-        ~lost if patch.is_like_marks else (rays.strength <= 0) | (np.abs(rays.radius - rays.expected) > _OFF_FORM)
-    )
+    if patch.is_like_marks:
+        in_doubt = ~lost
+    else:  # a mark that is unlike the part cannot pass for it, so an edge on the form is the part's own
+        in_doubt = (rays.strength <= 0) | (np.abs(rays.radius - rays.expected) > _OFF_FORM)
     if not np.count_nonzero(in_doubt):
         return MarkedRim(lost, in_doubt)
 

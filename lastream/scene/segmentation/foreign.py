@@ -36,9 +36,8 @@ from lastream.values.geometry import Circle
 
 MIN_OBJECT_SHARE = 0.15  # of the part's diameter: the default size of the smallest object
 NOISE_SIGMAS = 5.0  # the threshold is at least this many times the belt's noise
-PART_CONTRAST_SHARE = (
-    0.4  # of the parts' contrast, which lowers the threshold if they are faint. Shadows reach twice it.
-)
+# This share of the parts' contrast lowers the threshold if they are faint. Shadows reach twice it.
+PART_CONTRAST_SHARE = 0.4
 RIDE_RADII = 4.0  # of the part: whatever has travelled this far rides the belt
 LEARNING_FRAMES = 4  # the background learns from one frame in this many
 
