@@ -336,21 +336,21 @@ def _thin(above: Vector, row: Gradients, below: Vector, weak: int, strong: int) 
     before = where(is_horizontal, pick(magnitude, -1, 1), above)
     after = where(is_horizontal, pick(magnitude, 1, 1), below)
     is_ridge = (magnitude > max(before, weak)) & (magnitude >= after)
-    tangent = _fixed_point_ratio(min(abs(gx), abs(gy)), max(abs(gx), abs(gy)), _TANGENT_BITS)
+    tangent = _fixed_point_ratio(min(abs(gx), abs(gy)), max(abs(gx), abs(gy)))
     direction = where(is_horizontal, tangent, _HALF_TURN // 2 - 1 - tangent)
     direction = where((gx ^ gy) < 0, _HALF_TURN - 1 - direction, direction)
     return where(is_ridge, where(magnitude > strong, direction + _STRONG, direction + _WEAK), 0)
 
 
 @inline
-def _fixed_point_ratio(part: Vector, whole: Vector, digits: int) -> Vector:
-    """The first binary digits of a fraction from 0 to 1, by long division. Dividing floats would take twice as long."""
+def _fixed_point_ratio(part: Vector, whole: Vector) -> Vector:
+    """The first _TANGENT_BITS of a fraction from 0 to 1, by long division. Dividing floats would take twice as long."""
     quotient = full(0, int16, RUN)
-    for digit in range(digits):
+    for digit in range(_TANGENT_BITS):
         part += part
         fits = part >= whole
         part = where(fits, part - whole, part)
-        quotient = where(fits, quotient + (1 << (digits - 1 - digit)), quotient)
+        quotient = where(fits, quotient + (1 << (_TANGENT_BITS - 1 - digit)), quotient)
     return quotient
 
 

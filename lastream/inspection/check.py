@@ -14,7 +14,7 @@ from lastream.analysis.recognition.classifier import IdentifySettings
 from lastream.analysis.recognition.face_view import RoundPart
 from lastream.calibration.model import Calibration
 from lastream.imaging.crop import crop_box
-from lastream.imaging.polar import PolarView
+from lastream.imaging.polar import PolarView, from_radii, to_pose_coordinates
 from lastream.imaging.sampling import directions
 from lastream.inspection.appearance.unwrap import SURROUNDINGS, PartPicture
 from lastream.measurement.material import BeltMarks
@@ -28,7 +28,7 @@ EDGE_PX = 2  # a mask leaves out this much along each edge, where the belt blurs
 KEPT_RADII = 1.55  # no check looks further from a part's centre than this many of its radii
 OVERLAPPED_RADII = 0.75  # a neighbour overlaps a part if its rim comes this near to the part's centre
 MARK_COLOUR = (0, 0, 255)
-_SECTOR_TERMS = directions(SECTORS, 0.5) ** np.array([[0], [1], [-1]])  # 1, u and conj(u), in the middle of each sector
+_SECTOR_DIRECTIONS = directions(SECTORS, 0.5)  # through the middle of each sector
 
 
 @dataclass(frozen=True)
@@ -155,14 +155,7 @@ def _share_seen_within(rim: Circle, other: Circle) -> float | None:
 
 def _distances_in_radii(rim: Circle, pose: Circle) -> np.ndarray:
     """Return how far each sector of a rim lies from the centre of a pose, in the radii of that pose."""
-    offset = complex(rim.x - pose.x, rim.y - pose.y)
-    # The rim is offset + radius * u + oval * conj(u). In the pose's coordinates it has the same three terms.
-    weights = [
-        pose.radius * offset - pose.oval * offset.conjugate(),
-        pose.radius * rim.radius - pose.oval * rim.oval.conjugate(),
-        pose.radius * rim.oval - pose.oval * rim.radius,
-    ]
-    return np.abs(np.dot(weights, _SECTOR_TERMS)) / (pose.radius**2 - abs(pose.oval) ** 2)
+    return np.abs(to_pose_coordinates(pose, from_radii(rim, 1.0, _SECTOR_DIRECTIONS)))
 
 
 class PartCrop(NamedTuple):

@@ -6,7 +6,7 @@ The kernels here take circles as rows of x, y, radius and the two parts of `Circ
 import math
 from collections.abc import Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import cv2
 import numpy as np
@@ -30,11 +30,24 @@ MAX_CELLS = 320_000  # if small objects must be found
 MIN_CELLS_ACROSS_OBJECT = 1.5
 
 
+Coordinate = TypeVar("Coordinate", float, np.ndarray)
+
+
+@inline
+def px_to_cells(px: Coordinate, cell_px: int) -> Coordinate:
+    """Convert an x or y of the image to the grid. In both, a whole number is the middle of a pixel or cell."""
+    return (px - (cell_px - 1) / 2) / cell_px
+
+
+@inline
+def cells_to_px(cells: Coordinate, cell_px: int) -> Coordinate:
+    return cells * cell_px + (cell_px - 1) / 2
+
+
 @step
 def set_circle(circles: np.ndarray, n: int, centre: complex, radius: float, oval: complex, cell_px: int) -> None:
     """Convert a circle from pixels to cells, into row `n`."""
-    offset = (cell_px - 1) / 2
-    circles[n, 0], circles[n, 1] = (centre.real - offset) / cell_px, (centre.imag - offset) / cell_px
+    circles[n, 0], circles[n, 1] = px_to_cells(centre.real, cell_px), px_to_cells(centre.imag, cell_px)
     circles[n, 2], circles[n, 3], circles[n, 4] = radius / cell_px, oval.real / cell_px, oval.imag / cell_px
 
 
@@ -189,10 +202,10 @@ class Grid:
         return planes
 
     def to_cells(self, px: np.ndarray) -> np.ndarray:
-        return (px + 0.5) / self.cell_px - 0.5
+        return px_to_cells(px, self.cell_px)
 
     def to_px(self, cells: np.ndarray) -> np.ndarray:
-        return cells.astype(np.float32) * self.cell_px + (self.cell_px - 1) / 2
+        return cells_to_px(cells.astype(np.float32), self.cell_px)
 
     def circles_in_cells(self, circles: Sequence[Circle]) -> np.ndarray:
         """Return the circles as `paint` and `rings` take them."""

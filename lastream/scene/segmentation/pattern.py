@@ -33,7 +33,7 @@ from lastream.kernels.simd import (
     view,
     where,
 )
-from lastream.scene.segmentation.grid import NEUTRAL, above, square
+from lastream.scene.segmentation.grid import NEUTRAL, above, cells_to_px, px_to_cells, square
 from lastream.scene.segmentation.repeats import REFINING_FIT, Repeats, Step
 from lastream.scene.segmentation.rims import MIN_CONTRAST
 
@@ -217,11 +217,6 @@ def _insert(ranked: np.ndarray, levels: Vector) -> None:
 
 
 @inline
-def _in_cells(points: np.ndarray, n: int, cell_px: int) -> tuple[float, float]:
-    return (points[n, 0] + 0.5) * (1 / cell_px) - 0.5, (points[n, 1] + 0.5) * (1 / cell_px) - 0.5
-
-
-@inline
 def _block_of(x: float, y: float, shifts: np.ndarray) -> tuple[int, int]:
     """Return the row and the column of the block that is nearest to a place in cells."""
     return int(min(max(y / BLOCK, 0), len(shifts) - 1)), int(min(max(x / BLOCK, 0), shifts.shape[1] - 1))
@@ -247,7 +242,7 @@ def _find_marked(
     """Fill `marked` with whether the nearest copies of each point are deeper than `least`."""
     rows, columns = words.shape
     for n in range(len(points)):
-        own_x, own_y = _in_cells(points, n, cell_px)
+        own_x, own_y = px_to_cells(points[n, 0], cell_px), px_to_cells(points[n, 1], cell_px)
         row, column = _block_of(own_x, own_y, copies)
         shifts = view(load(copies[row, column], 0, _SHIFT_LANES), int32)
         x = min(max(own_x + BLOCK + convert(shifts << 16 >> 16, float32), 0), columns - 2)
@@ -268,7 +263,7 @@ def _find_copies_in_view(
     """Fill the results of `copies_of`. A part's edge blurs, so the four cells round a copy must all be uncovered."""
     rows, columns = words.shape
     for n in range(len(points)):
-        own_x, own_y = _in_cells(points, n, cell_px)
+        own_x, own_y = px_to_cells(points[n, 0], cell_px), px_to_cells(points[n, 1], cell_px)
         block_row, block_column = _block_of(own_x, own_y, shifts)
         count = 0
         for k in range(shifts.shape[2]):
@@ -278,7 +273,7 @@ def _find_copies_in_view(
             corners = words[top, left] | words[top, left + 2] | words[top + 2, left] | words[top + 2, left + 2]
             if corners >> 24:
                 continue
-            found[n, count, 0], found[n, count, 1] = (x + 0.5) * cell_px - 0.5, (y + 0.5) * cell_px - 0.5
+            found[n, count, 0], found[n, count, 1] = cells_to_px(x, cell_px), cells_to_px(y, cell_px)
             count += 1
             if count == COPIES:
                 break

@@ -8,7 +8,7 @@ import numpy as np
 
 from lastream.kernels.jit import kernel
 from lastream.scene.segmentation.background import PEDESTAL, Difference
-from lastream.scene.segmentation.grid import NEUTRAL, RING, Grid, outline_matrix, square
+from lastream.scene.segmentation.grid import NEUTRAL, RING, Grid, cells_to_px, outline_matrix, square
 from lastream.scene.segmentation.rims import USUAL_CONTRAST, OuterRims
 
 SOFT_PX = 5.0  # the least width of a soft edge; that of a sharp picture is about 3
@@ -146,7 +146,6 @@ def _aim_profiles(places: np.ndarray, normals: np.ndarray, stride: int, cell_px:
 
     `places` are in cells. `normals` repeat if they are fewer. With none, the places are a closed border.
     """
-    offset = (cell_px - 1) / 2
     for n in range(len(points)):
         at = n * stride
         if len(normals):
@@ -156,8 +155,8 @@ def _aim_profiles(places: np.ndarray, normals: np.ndarray, stride: int, cell_px:
             normal_x, normal_y = places[ahead, 1] - places[behind, 1], places[behind, 0] - places[ahead, 0]
         scale = 1 / (np.sqrt(normal_x * normal_x + normal_y * normal_y) + 1e-9)
         for k in range(points.shape[1]):
-            points[n, k, 0] = places[at, 0] * cell_px + offset + (k - PROFILE_PX) * (normal_x * scale)
-            points[n, k, 1] = places[at, 1] * cell_px + offset + (k - PROFILE_PX) * (normal_y * scale)
+            points[n, k, 0] = cells_to_px(places[at, 0], cell_px) + (k - PROFILE_PX) * (normal_x * scale)
+            points[n, k, 1] = cells_to_px(places[at, 1], cell_px) + (k - PROFILE_PX) * (normal_y * scale)
 
 
 @kernel
