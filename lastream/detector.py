@@ -14,7 +14,7 @@ from pydantic import Field, field_validator, model_validator
 from lastream.detection.detections import Detections
 from lastream.detection.finder import NO_HINTS, Finder
 from lastream.detection.hints import Hints, Sightings
-from lastream.detection.part_model import PartModel, PartModelSettings
+from lastream.detection.part_model import PartModel, PartModelSettings, exercise_part_model
 from lastream.detection.rim import LEAST_RADIUS, NO_HINT, RIM, WHOLE_COVERAGE, as_circles, drop_ovals, without_windows
 from lastream.imaging.edges import edge_map
 from lastream.imaging.planes import check_image
@@ -289,11 +289,9 @@ def exercise_kernels(method: str) -> None:
     rims = finder.find(image, 0, NO_HINTS)
     as_circles(rims)
     if isinstance(finder, Finder):
-        model = PartModel(finder.model)
-        model.add_views(finder.pyramid, rims, may_be_crisp=False)
-        model.learn_from_frame(finder.pyramid, rims, finder.rng)
-        finder.find_more()
         finder.find(image, 1, rims, warm_frame=1)
+        finder.model[:] = exercise_part_model()
+        finder.find_more()
 
 
 def _checked_method(method: str, allowed: tuple[str, ...]) -> str:

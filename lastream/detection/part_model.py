@@ -2,6 +2,7 @@
 
 import cmath
 import math
+from functools import cache
 from typing import Annotated, Literal, Self
 
 import numpy as np
@@ -19,8 +20,9 @@ from lastream.detection.part_statistics import (
     read_views,
 )
 from lastream.detection.rim import RIM
-from lastream.detection.tones import set_odds
-from lastream.imaging.pyramid import Pyramid
+from lastream.detection.tones import MODEL, set_odds
+from lastream.imaging.planes import PlaneMaker
+from lastream.imaging.pyramid import Pyramid, PyramidMaker
 from lastream.values.settings import Settings
 
 _VIEWS_KEPT = 192
@@ -183,3 +185,18 @@ def _as_settings(learned: np.void) -> PartModelSettings:
         tones=(learned["tone"].round(4) + 0.0).tolist(),
         tone_covariances=(learned["tone_covariance"].round(6) + 0.0).tolist(),
     )
+
+
+@cache
+def exercise_part_model() -> np.ndarray:
+    """Run each kernel once, so that none compiles in mid-stream. Returns the MODEL of a rough part."""
+    planes = PlaneMaker()(np.zeros((64, 64), np.uint8))
+    pyramid = PyramidMaker(planes.shape, 1)(planes)
+    rims = np.zeros(1, RIM)
+    rims["centre"] = 32 + 32j
+    rims["radius"] = 20
+    models = np.zeros(1, MODEL)
+    model = PartModel(models)
+    model.add_views(pyramid, rims, may_be_crisp=False)
+    model.learn_from_frame(pyramid, rims, np.ones(1, np.uint64))
+    return models

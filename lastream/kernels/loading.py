@@ -12,10 +12,12 @@ from pkgutil import resolve_name
 from lastream.kernels import cache, jit
 from lastream.kernels.cache_key import installation_key
 
-# Groups of kernels that can compile in parallel, each with the functions that run its kernels once. The slowest to
-# compile come first. The detector's kernels are one more group, which is named after its method.
+# Groups of kernels that can compile in parallel, each with the functions that run its kernels once. The detector's
+# kernels are one more group, which is named after its method and takes the longest. It needs "learning" only at its
+# end, so another core has time to compile that. Otherwise the slowest come first.
 _GROUPS = {
     "tracking": ["tracking.counter:exercise_counter", "scene.model:exercise_patterns"],
+    "learning": ["detection.part_model:exercise_part_model"],
     "gauging": ["inspection.inspector:exercise_gauge", "inspection.inspector:exercise_calibrated_gauge"],
     "segmenting": ["scene.model:exercise_foreign"],
     "appearance": ["inspection.appearance.training:exercise_appearance"],

@@ -37,10 +37,8 @@ MIN_UPDATES_PER_S = 4
 
 def first_result_s(env: dict[str, str], *options: object) -> float:
     """Return the time from starting the command to the end of a run of one frame."""
-    environment = os.environ | {
-        "PYTHONDONTWRITEBYTECODE": "",
-        **env,
-    }  # Python caches its bytecode, as it does for users
+    # Python caches its bytecode, as it does for users.
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "", **env}
     with tempfile.TemporaryDirectory() as folder:
         started = time.time()
         arguments = map(str, ["run", "sim:", "--no-display", "--max-frames", 1, "--out", folder, *options])
