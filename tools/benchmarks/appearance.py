@@ -24,7 +24,6 @@ from scipy.stats import mannwhitneyu
 from torch.nn import functional
 
 import lastream
-from lastream.config import load_config
 from lastream.config.job import Job
 from lastream.teaching.job_file import model_path
 from lastream.teaching.samples import gather_stills, sort_by_size
@@ -109,12 +108,10 @@ def measure(folder: Path, job_file: Path, options: Sequence[str]) -> list[str]:
     peer = PatchCore(images["teach"])
     good, bad = ([pipeline.inspect(image).parts for image in images[kind]] for kind in ("good", "bad"))
     passed = passed_of(good), passed_of(bad)
-    config = load_config(job_file)
-    check = Job(config).rules_for(config.part).checks[-1]
-    views = [
-        sample.view
-        for sample in sort_by_size(gather_stills(paths["good"][:TIMED_PICTURES], config, TIMED_PICTURES)[0])[0]
-    ]
+    job = Job.of(job_file)
+    check = job.rules.checks[-1]
+    samples, _ = gather_stills(paths["good"][:TIMED_PICTURES], job.config, TIMED_PICTURES)
+    views = [sample.view for sample in sort_by_size(samples).parts]
     times = [
         (mean_ms(check.examine, views), mean_ms(peer.score, images["good"][:TIMED_PICTURES])) for _ in range(ROUNDS)
     ]
