@@ -38,6 +38,7 @@ class Desk:
         wait_until(lambda: line_count(folder / "frames.csv") > 1)
         window = self._xdotool("search", "--sync", "--onlyvisible", "--name", "^lastream$").split()[0]
         self._xdotool("windowfocus", "--sync", window)
+        wait_until(self._answers_a_key)
 
     def press(self, key):
         self._xdotool("key", key, "sleep", "0.15")
@@ -55,6 +56,11 @@ class Desk:
         self.press("q")
         assert self.process.wait(60) == 0
         return manifest(self.folder)["totals"]
+
+    def _answers_a_key(self):
+        """A window that is still opening can lose a key: OpenCV keeps only the last one that came while it was busy."""
+        self._xdotool("key", "s", "sleep", "0.5")
+        return self._snapshots_logged() > 0
 
     def _snapshots_logged(self):
         return (self.folder / "events.csv").read_text().count(",snapshot,")
